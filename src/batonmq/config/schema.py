@@ -1,0 +1,83 @@
+"""The typed configuration. Every file format is read into these classes."""
+
+from typing import Literal
+
+from msgspec import Struct, field
+
+from batonmq.config.units import GB, MB, Duration, Size
+
+
+class Section(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    pass
+
+
+class Store(Section):
+    url: str = "data"  # Once loaded, a directory is an absolute path.
+    limit: Size = Size(100 * GB)
+    archive: str | None = None
+    full_wait: Duration = Duration(60)  # How long a send waits for room before it is refused.
+    duplicate_window: int = 250_000  # How many `_AMQ_DUPL_ID` values are remembered.
+
+
+class Ha(Section):
+    lock: str | None = None
+    lease: Duration = Duration(3)
+    renew_every: Duration | None = None
+    preferred: bool = False
+    allow_failback: bool = True
+    failover_on_shutdown: bool = True
+
+    @property
+    def renewal_period(self) -> float:
+        return self.renew_every or self.lease / 6
+
+
+class User(Section):
+    name: str
+    password: str | None = None
+    password_hash: str | None = None
+    groups: tuple[str, ...] = ()
+
+
+class Acl(Section):
+    destination: str
+    read: tuple[str, ...] = ()
+    write: tuple[str, ...] = ()
+    admin: tuple[str, ...] = ()
+
+
+class Policy(Section):
+    """Each key is taken from the most specific matching policy that sets it."""
+
+    destination: str
+    max_deliveries: int | None = None  # 0 is no limit.
+    redelivery_delay: Duration | None = None
+    redelivery_multiplier: float | None = None
+    max_redelivery_delay: Duration | None = None
+    dead_letter: str | None = None  # A queue; `{name}` is the source's name; "" discards.
+    dead_letter_expired: bool | None = None
+    dead_letter_non_persistent: bool | None = None
+    max_size: Size | None = None  # 0 is no limit.
+    max_messages: int | None = None  # 0 is no limit.
+    when_full: Literal["wait", "refuse"] | None = None
+    max_pending: int | None = None  # For each non-durable topic subscriber; 0 is no limit.
+    slow_consumer: Literal["drop_oldest", "disconnect"] | None = None
+
+
+class VirtualTopic(Section):
+    topic: str = "VirtualTopic.>"
+    prefix: str = "Consumer.*."
+
+
+class Config(Section):
+    name: str = "batonmq"
+    listen: tuple[str, ...] = ("tcp://127.0.0.1:61616", "stomp://127.0.0.1:61613")
+    admin: str = "127.0.0.1:8161"
+    allow_anonymous: bool | None = None  # Once loaded, never None.
+    memory_limit: Size = Size(128 * MB)  # Non-persistent messages beyond it go to the store.
+    store: Store = field(default_factory=Store)
+    ha: Ha = field(default_factory=Ha)
+    users: tuple[User, ...] = ()
+    acl: tuple[Acl, ...] = ()
+    policy: tuple[Policy, ...] = ()
+    virtual_topics: tuple[VirtualTopic, ...] = (VirtualTopic(),)

@@ -1,0 +1,1 @@
+"""Queues, topics and transactions, with no sockets, files, threads or clock."""

@@ -1,0 +1,1 @@
+"""Roles and lockers: which broker of a group serves."""

@@ -1,0 +1,1 @@
+"""Opaque batches, kept and fenced."""

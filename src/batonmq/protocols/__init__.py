@@ -1,0 +1,1 @@
+"""One handler per protocol: frames to the core and back."""

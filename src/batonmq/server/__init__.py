@@ -1,0 +1,1 @@
+"""Wires a broker together: listeners, the commit loop, signals."""
