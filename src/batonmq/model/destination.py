@@ -77,15 +77,18 @@ def is_wildcard(destination: str) -> bool:
     return any(word in ("*", ">") for word in _words(destination))
 
 
-def matches(pattern: str, destination: str) -> bool:
-    """`*` stands for one word and `>` for all that follow, even none: `a.>` matches `a`."""
+def covers(pattern: str, destination: str) -> bool:
+    """Whether `pattern` matches `destination` or, if that is a wildcard too, all it matches.
+
+    `*` stands for one word and `>` for all that follow, even none: `a.>` matches `a`.
+    """
     if kind_of(pattern) != kind_of(destination):
         return False
     wanted, words = _words(pattern), _words(destination)
     for index, word in enumerate(wanted):
         if word == ">":
             return True
-        if index == len(words) or word not in ("*", words[index]):
+        if index == len(words) or words[index] == ">" or word not in ("*", words[index]):
             return False
     return len(wanted) == len(words)
 

@@ -1,0 +1,208 @@
+"""Every durable fact, and how a batch's payload holds them.
+
+A payload is a run of records. Each is a 4-byte length, a 4-byte checksum and a MessagePack array
+of its tag and fields. Add fields only at the end, with a default, and never reuse a tag.
+"""
+
+import struct
+from collections.abc import Iterator
+from enum import IntEnum
+from typing import Final, TypeAlias
+
+import msgspec
+from msgspec import Struct, msgpack
+from xxhash import xxh3_64_intdigest
+
+from batonmq.model.destination import Destination
+from batonmq.model.errors import BatonError, Refused
+from batonmq.model.message import Message
+from batonmq.model.values import Byte, Char, Float, Int, Short
+
+RECORDS_VERSION: Final = 1
+
+# A digest of a duplicate id, or a producer's id and its sequence number.
+Identity: TypeAlias = bytes | tuple[str, int]
+
+
+class Cause(IntEnum):
+    """Why a message left a queue."""
+
+    ACKNOWLEDGED = 0
+    EXPIRED = 1
+    DEAD_LETTERED = 2
+    DISCARDED = 3  # Purged, replaced, rolled back, or dropped by a policy.
+    RELEASED = 4  # It waited in an internal queue, and has now been published.
+
+
+class _Record(Struct, array_like=True, gc=False):
+    pass
+
+
+class EpochBegan(_Record, tag=1):
+    version: int  # Of the records that follow.
+    epoch: int
+    time: int
+    broker: str
+    reason: str
+
+
+class Declared(_Record, tag=2):
+    """A queue, a durable subscription (a queue fed by topics) or an internal queue exists."""
+
+    queue: str
+    destination: Destination | None = None  # None for an internal queue.
+    selector: str | None = None
+    numeric_strings: bool = False
+    no_local: str | None = None  # The client whose own messages it leaves out.
+
+
+class Deleted(_Record, tag=3):
+    queue: str
+
+
+class Stored(_Record, tag=4):
+    """One copy of a message, which each of `queues` now holds under `number`."""
+
+    number: int
+    queues: list[str]
+    message: Message
+    deadline: int = 0  # When it expires or falls due.
+    identity: Identity | None = None
+
+
+class Copied(_Record, tag=5):
+    """Compaction moved a message here."""
+
+    number: int
+    queues: list[str]
+    message: Message
+
+
+class Delivered(_Record, tag=6):
+    """Durable before any consumer sees them, so a redelivery is always flagged."""
+
+    queue: str
+    numbers: list[int]
+
+
+class Recounted(_Record, tag=7):
+    """Delivery counts, corrected once it is known what the application really saw."""
+
+    queue: str
+    counts: list[tuple[int, int]]  # Number and count.
+
+
+class Removed(_Record, tag=8):
+    queue: str
+    numbers: list[int]
+    cause: Cause = Cause.ACKNOWLEDGED
+
+
+class Seen(_Record, tag=9):
+    """The identity of a commit, or of a send that stored nothing."""
+
+    identity: Identity
+
+
+class Noted(_Record, tag=10):
+    """A small fact that the owner of `table` interprets. None erases it."""
+
+    table: str
+    key: str
+    value: bytes | None
+
+
+class Checkpointing(_Record, tag=11):
+    """Gives the checkpoint taken after this batch a position of its own."""
+
+
+Record: TypeAlias = (
+    EpochBegan
+    | Declared
+    | Deleted
+    | Stored
+    | Copied
+    | Delivered
+    | Recounted
+    | Removed
+    | Seen
+    | Noted
+    | Checkpointing
+)
+
+
+class UnreadableRecord(BatonError):
+    def __init__(self, position: int, problem: str) -> None:
+        super().__init__(problem)
+        self.position = position
+
+
+class NewerFormat(BatonError):
+    def __init__(self, what: str, found: int, known: int) -> None:
+        super().__init__(
+            f"the store holds {what} format {found}, and this batonmq reads up to {known}; "
+            "upgrade batonmq on this host"
+        )
+
+
+_NARROW_TYPES: Final = (Byte, Short, Int, Float, Char)  # The index is the MessagePack type code.
+_PLAIN_TYPES: Final = (int, int, int, float, str)
+_HEADER: Final = struct.Struct("<II")
+HEADER_SIZE: Final = _HEADER.size
+
+
+def _encode_narrow(value: object) -> msgpack.Ext:
+    code = _NARROW_TYPES.index(type(value))
+    return msgpack.Ext(code, msgpack.encode(_PLAIN_TYPES[code](value)))
+
+
+def _decode_narrow(code: int, data: memoryview) -> object:
+    return _NARROW_TYPES[code](msgpack.decode(data))
+
+
+_encode = msgpack.Encoder(enc_hook=_encode_narrow).encode
+_decode = msgpack.Decoder(Record, ext_hook=_decode_narrow).decode
+
+
+def encode(value: Record | Message) -> bytes:
+    try:
+        return _encode(value)
+    except (ValueError, OverflowError, RecursionError) as error:
+        raise Refused(
+            f"the message cannot be stored ({error}); use Unicode text and 64-bit numbers"
+        ) from None
+
+
+def header_for(encoded: bytes) -> bytes:
+    return _HEADER.pack(len(encoded), xxh3_64_intdigest(encoded) & 0xFFFFFFFF)
+
+
+def read_records(payload: bytes, position: int) -> Iterator[tuple[Record, int, int]]:
+    """Each record of a payload that lies at `position`, with its own position and size."""
+    view, offset = memoryview(payload), 0
+    while offset < len(view):
+        record, size = _read_record(view, offset, position + offset)
+        yield record, position + offset, size
+        offset += size
+
+
+def read_message(data: bytes, position: int) -> Message:
+    """The message in the record that was read from `position`."""
+    record, _ = _read_record(memoryview(data), 0, position)
+    if not isinstance(record, (Stored, Copied)):
+        raise UnreadableRecord(position, "the record there holds no message")
+    return record.message
+
+
+def _read_record(view: memoryview, offset: int, position: int) -> tuple[Record, int]:
+    start = offset + HEADER_SIZE
+    if start > len(view):
+        raise UnreadableRecord(position, "a record is cut short")
+    length, checksum = _HEADER.unpack_from(view, offset)
+    encoded = view[start : start + length]
+    if xxh3_64_intdigest(encoded) & 0xFFFFFFFF != checksum:
+        raise UnreadableRecord(position, "a record fails its checksum")
+    try:
+        return _decode(encoded), HEADER_SIZE + length
+    except msgspec.DecodeError as error:
+        raise UnreadableRecord(position, f"a record cannot be decoded ({error})") from None
