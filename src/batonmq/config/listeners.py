@@ -1,19 +1,112 @@
 """What a `listen` URI asks for."""
 
 from dataclasses import dataclass
+from typing import Final
 
-from batonmq.config.units import MB
-from batonmq.model.uri import Uri, parse_uri
+from batonmq.config.errors import ConfigError
+from batonmq.config.units import KB, MB, parse_size
+from batonmq.model.errors import quoted
+from batonmq.model.suggest import suggest
+from batonmq.model.uri import InvalidUri, Uri, parse_count, parse_flag, parse_uri
+
+_PROTOCOLS: Final = (
+    dict.fromkeys(("tcp", "nio", "ssl", "nio+ssl", "ws", "wss"), "auto")
+    | {
+        protocol + ending: protocol
+        for protocol in ("auto", "stomp", "mqtt", "amqp")
+        for ending in ("", "+nio", "+ssl", "+nio+ssl")
+    }
+    | {"tcp+nio": "auto", "tcp+ssl": "auto", "tcp+nio+ssl": "auto"}
+)
+_OPTIONS: Final = (
+    "maximumConnections",
+    "wireFormat.maxFrameSize",
+    "needClientAuth",
+    "wantClientAuth",
+)
+# ActiveMQ's tuning of Java sockets, threads and codecs. Leaving one out changes no promise.
+_HARMLESS: Final = frozenset(
+    """allowLinkStealing backlog closeAsync connectAttemptTimeout connectionTimeout daemon
+    defaultHeartBeat defaultKeepAlive diffServ discoveryEnabled dynamicManagement
+    enableStatusMonitor hbGracePeriodMultiplier ioBufferSize jmxPort keepAlive
+    keepAliveResponseRequired logWriterName minmumWireFormatVersion protocolDetectionTimeOut
+    reuseAddress soLinger soTimeout soWriteTimeout socketBufferSize stackSize startLogging
+    tcpNoDelay threadName trace typeOfService useInactivityMonitor useKeepAlive useLocalHost
+    useQueueForAccept wireFormat.cacheEnabled wireFormat.cacheSize wireFormat.idleTimeout
+    wireFormat.maxAmqpFrameSize wireFormat.maxFrameSizeEnabled wireFormat.maxInactivityDuration
+    wireFormat.maxInactivityDurationInitalDelay wireFormat.prefixPacketSize
+    wireFormat.sizePrefixDisabled wireFormat.stackTraceEnabled wireFormat.tcpNoDelayEnabled
+    wireFormat.tightEncodingEnabled amqpCredits amqpDuplicateDetection amqpLowCredits
+    amqpMinLargeMessageSize batchDelay directDeliver tcpReceiveBufferSize tcpSendBufferSize
+    useEpoll useKQueue""".lower().split()
+)
+MIN_FRAME_SIZE: Final = 1 * KB
 
 
 @dataclass(frozen=True)
 class Listener:
     uri: Uri
-    protocol: str  # "stomp", or "auto" to tell by the first bytes.
+    protocol: str  # "stomp", "mqtt", "amqp", or "auto" to tell by the first bytes.
     max_connections: int = 10_000
     max_frame_size: int = 100 * MB
+    tls: bool = False
+    websocket: bool = False
+    need_client_auth: bool = False
+    want_client_auth: bool = False
+    ignored: tuple[str, ...] = ()  # Options that were given and have no effect here.
 
 
 def parse_listener(text: str) -> Listener:
     uri = parse_uri(text)
-    return Listener(uri, "stomp" if uri.scheme == "stomp" else "auto")
+    if uri.scheme not in _PROTOCOLS:
+        raise InvalidUri(f"unknown scheme {quoted(uri.scheme)}; {suggest(uri.scheme, _PROTOCOLS)}")
+    options, ignored = _sort_options(uri)
+    need, want = (
+        parse_flag(name, options.get(name, "false"))
+        for name in ("needClientAuth", "wantClientAuth")
+    )
+    tls = uri.scheme.endswith(("ssl", "wss"))
+    if (need or want) and not tls:
+        raise InvalidUri(
+            f"{uri.scheme}:// has no TLS, so it cannot ask for client certificates; "
+            "use ssl://, wss:// or a scheme that ends in +ssl"
+        )
+    connections = options.get("maximumConnections", str(Listener.max_connections))
+    return Listener(
+        uri,
+        _PROTOCOLS[uri.scheme],
+        max_connections=parse_count("maximumConnections", connections, least=1),
+        max_frame_size=_frame_size(options.get("wireFormat.maxFrameSize", Listener.max_frame_size)),
+        tls=tls,
+        websocket=uri.scheme in ("ws", "wss"),
+        need_client_auth=need,
+        want_client_auth=want,
+        ignored=ignored,
+    )
+
+
+def _sort_options(uri: Uri) -> tuple[dict[str, str], tuple[str, ...]]:
+    spellings = {name.lower(): name for name in _OPTIONS}
+    options, ignored = {}, []
+    for given, value in uri.options.items():
+        name = given.removeprefix("transport.")
+        if name in spellings:
+            options[spellings[name]] = value
+        elif name in _HARMLESS:
+            ignored.append(given)
+        else:
+            raise InvalidUri(f"unknown option {quoted(given)}; {suggest(name, _OPTIONS)}")
+    return options, tuple(ignored)
+
+
+def _frame_size(value: object) -> int:
+    try:
+        size = parse_size(value)
+    except ConfigError as error:
+        raise InvalidUri(f"wireFormat.maxFrameSize: {error}") from None
+    if size < MIN_FRAME_SIZE:
+        raise InvalidUri(
+            f"wireFormat.maxFrameSize is {size} bytes, too few to log in with; "
+            f"set it to {MIN_FRAME_SIZE} or more"
+        )
+    return int(size)

@@ -1,17 +1,40 @@
 """The typed configuration. Every file format is read into these classes."""
 
-from typing import Literal
+import re
+from typing import Final, Literal
 
 from msgspec import Struct, field
 
 from batonmq.config.units import GB, MB, Duration, Size
+from batonmq.model.uri import HIDDEN, hide_secrets
+
+SECRET_KEYS: Final = frozenset({"password", "password_hash", "key_password", "secret"})
+
+_DATABASE_URL = re.compile(r"(jdbc:)?(postgres(ql)?|mysql|mariadb)://", re.IGNORECASE)
+
+
+def is_database_url(url: str) -> bool:
+    return _DATABASE_URL.match(url) is not None
+
+
+def is_etcd_url(url: str) -> bool:
+    return url.lower().startswith(("etcd://", "etcds://", "etcd+ssl://"))
 
 
 class Section(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    pass
+    def __repr__(self) -> str:
+        pairs = (f"{key}={self.public(key)!r}" for key in self.__struct_fields__)
+        return f"{type(self).__name__}({', '.join(pairs)})"
+
+    def public(self, key: str) -> object:
+        """A setting as it may be shown."""
+        value = getattr(self, key)
+        if not isinstance(value, str):
+            return value
+        return HIDDEN if key in SECRET_KEYS else hide_secrets(value)
 
 
-class Store(Section):
+class Store(Section, frozen=True):
     url: str = "data"  # Once loaded, a directory is an absolute path.
     limit: Size = Size(100 * GB)
     archive: str | None = None
@@ -19,7 +42,7 @@ class Store(Section):
     duplicate_window: int = 250_000  # How many `_AMQ_DUPL_ID` values are remembered.
 
 
-class Ha(Section):
+class Ha(Section, frozen=True):
     lock: str | None = None
     lease: Duration = Duration(3)
     renew_every: Duration | None = None
@@ -32,21 +55,21 @@ class Ha(Section):
         return self.renew_every or self.lease / 6
 
 
-class User(Section):
+class User(Section, frozen=True):
     name: str
     password: str | None = None
     password_hash: str | None = None
     groups: tuple[str, ...] = ()
 
 
-class Acl(Section):
+class Acl(Section, frozen=True):
     destination: str
     read: tuple[str, ...] = ()
     write: tuple[str, ...] = ()
     admin: tuple[str, ...] = ()
 
 
-class Policy(Section):
+class Policy(Section, frozen=True):
     """Each key is taken from the most specific matching policy that sets it."""
 
     destination: str
@@ -64,19 +87,30 @@ class Policy(Section):
     slow_consumer: Literal["drop_oldest", "disconnect"] | None = None
 
 
-class VirtualTopic(Section):
+class VirtualTopic(Section, frozen=True):
     topic: str = "VirtualTopic.>"
     prefix: str = "Consumer.*."
 
 
-class Config(Section):
+class Tls(Section, frozen=True):
+    """PEM files. Once loaded, their paths are absolute."""
+
+    cert: str | None = None
+    key: str | None = None  # Left out when `cert` holds the key too.
+    key_password: str | None = None
+    ca: str | None = None  # Vouches for client certificates.
+    admin: bool = False  # The admin port speaks HTTPS.
+
+
+class Config(Section, frozen=True):
     name: str = "batonmq"
     listen: tuple[str, ...] = ("tcp://127.0.0.1:61616", "stomp://127.0.0.1:61613")
-    admin: str = "127.0.0.1:8161"
+    admin: str = "127.0.0.1:8161"  # Once loaded, always host:port.
     allow_anonymous: bool | None = None  # Once loaded, never None.
     memory_limit: Size = Size(128 * MB)  # Non-persistent messages beyond it go to the store.
     store: Store = field(default_factory=Store)
     ha: Ha = field(default_factory=Ha)
+    tls: Tls = field(default_factory=Tls)
     users: tuple[User, ...] = ()
     acl: tuple[Acl, ...] = ()
     policy: tuple[Policy, ...] = ()

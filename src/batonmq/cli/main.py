@@ -1,0 +1,65 @@
+"""The `batonmq` command. A subcommand is imported only when it is used, to start quickly."""
+
+import errno
+from importlib import import_module
+from typing import Any, Final
+
+import click
+
+from batonmq import __version__
+from batonmq.model.errors import BatonError
+
+# Heading, then command: the module of `batonmq.cli` that defines it, and its line in the help.
+COMMANDS: Final = {
+    "Try it": {
+        "demo": ("demo", "Kill the master of a loaded pair, and account for every message."),
+        "producer": ("traffic", "Send test messages."),
+        "consumer": ("traffic", "Receive messages."),
+    },
+    "Set up": {
+        "create": ("create", "Write a new broker's configuration."),
+        "check": ("check", "Validate a configuration without starting or connecting."),
+        "user": ("user", "Add, change or remove a login."),
+        "run": ("run", "Run a broker in the foreground."),
+    },
+    "Operate": {
+        "status": ("status", "Show a broker's role and destinations."),
+        "handover": ("roles", "Pass the master role to a standby, in order."),
+        "promote": ("roles", "Force a standby to become the master."),
+        "journal": ("journal", "Verify, dump, repair or back up a store."),
+    },
+}
+_MODULES: Final = {name: row[0] for group in COMMANDS.values() for name, row in group.items()}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _MODULES:
+            return None
+        module = import_module(f"batonmq.cli.{_MODULES[cmd_name]}")
+        command: click.Command = getattr(module, cmd_name)
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for heading, group in COMMANDS.items():
+            with formatter.section(heading):
+                formatter.write_dl([(f"{name:9}", row[1]) for name, row in group.items()])
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BatonError as error:
+            raise click.ClickException(" ".join(str(error).splitlines())) from None
+        except OSError as error:
+            if error.errno == errno.EPIPE:  # As in `batonmq ... | head`; click ends quietly.
+                raise
+            raise click.ClickException(str(error)) from None
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="batonmq")
+def main() -> None:
+    """A message broker that stays up and loses nothing."""
