@@ -1,0 +1,109 @@
+"""TLS for listeners and the admin port, with certificates that can be replaced while running."""
+
+import ssl
+from pathlib import Path
+
+from batonmq.config.listeners import Listener
+from batonmq.config.schema import Config, Tls
+from batonmq.model.errors import BatonError, quoted
+
+
+class TlsError(BatonError):
+    pass
+
+
+class Certificates:
+    """Reads the files at once, so that a standby finds a bad one long before it takes over."""
+
+    def __init__(self, config: Config) -> None:
+        self._tls = Tls()
+        self._current: dict[ssl.VerifyMode, ssl.SSLContext] = {}
+        self.reload(config)
+
+    def context(self, listener: Listener) -> ssl.SSLContext:
+        mode = ssl.CERT_OPTIONAL if listener.want_client_auth else ssl.CERT_NONE
+        if listener.need_client_auth:
+            mode = ssl.CERT_REQUIRED
+        if mode not in self._current:
+            missing = "tls.ca" if self._current else "tls.cert and tls.key"
+            raise TlsError(f"the listener on {listener.uri.address} cannot start; set {missing}")
+        return self._current[mode]
+
+    def admin_context(self) -> ssl.SSLContext | None:
+        return self._current[ssl.CERT_NONE] if self._tls.admin else None
+
+    def reload(self, config: Config) -> None:
+        """New connections get the new files. If any is bad, this raises and nothing changes."""
+        tls = config.tls
+        if (self._tls.cert and not tls.cert) or (self._tls.ca and not tls.ca):
+            raise TlsError("TLS settings cannot be removed while running; restart the broker")
+        if tls.cert:
+            modes = list(ssl.VerifyMode) if tls.ca else [ssl.CERT_NONE]
+            self._current = {mode: self._load(tls, mode) for mode in modes}
+        self._tls = tls
+
+    def _load(self, tls: Tls, mode: ssl.VerifyMode) -> ssl.SSLContext:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.minimum_version = ssl.TLSVersion.TLSv1_2
+        context.options |= ssl.OP_NO_RENEGOTIATION
+        _load_identity(context, tls)
+        if tls.ca and mode != ssl.CERT_NONE:
+            _load_authority(context, tls.ca)
+            context.verify_mode = mode
+            # A resumed session skips the check, so it would outlive a CA that was withdrawn.
+            context.options |= ssl.OP_NO_TICKET
+            context.num_tickets = 0
+
+        def use_newest(connection: ssl.SSLObject, _name: str | None, _old: object) -> None:
+            connection.context = self._current[mode]
+
+        # An open listener keeps its first context. This runs in every handshake, with SNI or not.
+        context.sni_callback = use_newest
+        return context
+
+
+def _load_identity(context: ssl.SSLContext, tls: Tls) -> None:
+    assert tls.cert is not None
+    key = tls.key or tls.cert
+    _check_readable("tls.cert", tls.cert)
+    _check_readable("tls.key", key)
+
+    def password() -> str:
+        # Without this callback, OpenSSL would stop the broker to ask on the terminal.
+        if tls.key_password is None:
+            raise TlsError(f"tls.key {_path(key)} is encrypted; set tls.key_password")
+        return tls.key_password
+
+    try:
+        context.load_cert_chain(tls.cert, key, password)
+    except (OSError, ValueError) as error:
+        if getattr(error, "reason", None) in ("KEY_VALUES_MISMATCH", "NO_CERTIFICATE_ASSIGNED"):
+            remedy = "the key belongs to another certificate; give the matching pair"
+        elif getattr(error, "reason", None) in ("EE_KEY_TOO_SMALL", "CA_MD_TOO_WEAK"):
+            remedy = "they are too weak; use at least RSA 2048 and SHA-256"
+        else:
+            remedy = "both must be PEM files, and tls.key_password right if the key has one"
+        raise TlsError(
+            f"cannot use tls.cert {_path(tls.cert)} with tls.key {_path(key)}: {remedy}"
+        ) from None
+
+
+def _load_authority(context: ssl.SSLContext, path: str) -> None:
+    _check_readable("tls.ca", path)
+    try:
+        context.load_verify_locations(path)
+    except OSError:
+        raise TlsError(f"tls.ca {_path(path)} holds no certificate; give a PEM file") from None
+
+
+def _check_readable(setting: str, path: str) -> None:
+    try:
+        Path(path).open("rb").close()
+    except OSError as error:
+        raise TlsError(
+            f"cannot read {setting} {_path(path)}: {error.strerror}; check the path and its mode"
+        ) from None
+
+
+def _path(path: str) -> str:
+    return quoted(path, 300)
