@@ -1,0 +1,1 @@
+"""Benchmarks: batonmq beside a peer, in one run. `make bench` runs them."""
