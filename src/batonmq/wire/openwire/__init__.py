@@ -1,0 +1,1 @@
+"""OpenWire, the protocol of ActiveMQ's own clients: commands, their codec, and bodies."""
