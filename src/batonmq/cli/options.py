@@ -1,8 +1,15 @@
 """Options that several commands share."""
 
+import functools
+import ssl
+from collections.abc import Callable
+from typing import Any
+
 import click
 
-from batonmq.model.errors import quoted
+from batonmq.cli.admin_client import AdminClient
+from batonmq.config.schema import Config
+from batonmq.model.errors import BatonError, quoted
 
 
 def _parse_defines(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
@@ -28,3 +35,47 @@ user_option = click.option("--user", envvar="BATONMQ_USER", show_envvar=True, he
 password_option = click.option(
     "--password", envvar="BATONMQ_PASSWORD", show_envvar=True, help="Its password."
 )
+
+
+def _trust(_: click.Context, __: click.Parameter, path: str | None) -> ssl.SSLContext | None:
+    try:
+        return None if path is None else ssl.create_default_context(cafile=path)
+    except OSError:
+        raise BatonError(f"{path} holds no certificate; give --ca a PEM file") from None
+
+
+ca_option = click.option(
+    "--ca",
+    "tls",
+    type=click.Path(exists=True, dir_okay=False),
+    callback=_trust,
+    help="Verify the broker against this PEM file, not the system's authorities.",
+)
+
+
+def admin_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives `command` an `AdminClient` as its first argument."""
+
+    @click.option(
+        "--admin",
+        metavar="HOST:PORT",
+        default=Config().admin,
+        envvar="BATONMQ_ADMIN",
+        show_default=True,
+        show_envvar=True,
+        help="The broker's admin port; write https://HOST:PORT if it uses TLS.",
+    )
+    @user_option
+    @password_option
+    @ca_option
+    @functools.wraps(command)
+    def with_client(
+        admin: str,
+        user: str | None,
+        password: str | None,
+        tls: ssl.SSLContext | None,
+        **others: Any,
+    ) -> None:
+        command(AdminClient(admin, user, password, tls), **others)
+
+    return with_client

@@ -1,6 +1,5 @@
 """The typed configuration. Every file format is read into these classes."""
 
-import re
 from typing import Final, Literal
 
 from msgspec import Struct, field
@@ -9,16 +8,6 @@ from batonmq.config.units import GB, MB, Duration, Size
 from batonmq.model.uri import HIDDEN, hide_secrets
 
 SECRET_KEYS: Final = frozenset({"password", "password_hash", "key_password", "secret"})
-
-_DATABASE_URL = re.compile(r"(jdbc:)?(postgres(ql)?|mysql|mariadb)://", re.IGNORECASE)
-
-
-def is_database_url(url: str) -> bool:
-    return _DATABASE_URL.match(url) is not None
-
-
-def is_etcd_url(url: str) -> bool:
-    return url.lower().startswith(("etcd://", "etcds://", "etcd+ssl://"))
 
 
 class Section(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):

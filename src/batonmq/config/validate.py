@@ -8,7 +8,13 @@ from typing import Final, TypeVar
 
 from batonmq.config.errors import Findings
 from batonmq.config.listeners import Listener, parse_listener
-from batonmq.config.schema import Config, Ha, Policy, Store, is_database_url, is_etcd_url
+from batonmq.config.schema import Config, Ha, Policy, Store
+from batonmq.config.store_urls import (
+    is_database_url,
+    is_etcd_url,
+    parse_database_url,
+    parse_etcd_url,
+)
 from batonmq.config.units import KB, format_duration, format_size
 from batonmq.model.destination import QUEUE, TOPIC, members, name_of, parse_destination
 from batonmq.model.errors import BatonError, InvalidDestination, quoted
@@ -124,7 +130,9 @@ def _is_name(text: str) -> bool:
 def _check_store(store: Store, findings: Findings) -> None:
     if not store.url:
         findings.error("store.url", 'is empty; name a directory, such as "data"')
-    elif is_url(store.url) and not is_database_url(store.url):
+    elif is_database_url(store.url):
+        _check_database(store.url, "store.url", findings)
+    elif is_url(store.url):
         findings.error(
             "store.url",
             f"{shown(store.url)} is no kind of store; "
@@ -141,13 +149,28 @@ def _check_store(store: Store, findings: Findings) -> None:
         findings.error("store.duplicate_window", "must be 1 or more, or resends would be doubled")
 
 
-def _check_ha(ha: Ha, findings: Findings) -> None:
-    if ha.lock is not None and not (is_database_url(ha.lock) or is_etcd_url(ha.lock)):
+def _check_database(text: str, key: str, findings: Findings) -> None:
+    if url := _parsed(parse_database_url, text, key, findings):
+        for option in url.ignored:
+            findings.ignore(key, f"the option {option} has no effect here")
+
+
+def _check_lock(lock: str, findings: Findings) -> None:
+    if is_database_url(lock):
+        _check_database(lock, "ha.lock", findings)
+    elif is_etcd_url(lock):
+        _parsed(parse_etcd_url, lock, "ha.lock", findings)
+    else:
         findings.error(
             "ha.lock",
-            f"{shown(ha.lock)} is no kind of lock; give an etcd://, postgresql://, mysql:// or "
+            f"{shown(lock)} is no kind of lock; give an etcd://, postgresql://, mysql:// or "
             "mariadb:// URL, or leave it out to use the store's own",
         )
+
+
+def _check_ha(ha: Ha, findings: Findings) -> None:
+    if ha.lock is not None:
+        _check_lock(ha.lock, findings)
     lease, renewal = format_duration(ha.lease), format_duration(ha.renewal_period)
     if not MIN_LEASE <= ha.lease <= MAX_LEASE:
         findings.error(
