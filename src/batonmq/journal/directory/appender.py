@@ -10,7 +10,7 @@ from batonmq.journal.directory.folder import CREATE, unavailable
 from batonmq.journal.directory.identity import Store, vanished
 from batonmq.journal.directory.segment import segment_header
 from batonmq.journal.directory.space import Space, is_full
-from batonmq.journal.directory.takeover import superseded
+from batonmq.journal.directory.takeover import hold_marker, superseded
 from batonmq.journal.format import pack_header
 from batonmq.model.position import offset_of, segment_of, segment_start
 
@@ -29,6 +29,7 @@ class Appender:
         self._next_marker = layout.marker_name(seal.epoch + 1)
         self._marker_path = store.where(layout.marker_name(seal.epoch))
         self._marker = store.inode(layout.marker_name(seal.epoch))
+        self._in_use = hold_marker(store, seal.epoch)
         self._deposed: str | None = None
         self._announced: Mark | None = None
         self._segment = segment_of(seal.end.position)
@@ -73,6 +74,7 @@ class Appender:
             if not self._deposed and not self._store.has(self._next_marker):
                 self._write_head()
         self._finish_segment()
+        self._disk.close(self._in_use)
         self._deposed = self._deposed or f"Epoch {self._epoch} has ended."
 
     def _check_order(self, batch: Batch) -> None:

@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import ExitStack
 from functools import partial
 from itertools import groupby
 from typing import TypeVar
 
-from batonmq.journal.base import Checkpoint, Damaged, LeftBehind, Tail, Writer
+from batonmq.journal.base import Batch, Checkpoint, Damaged, LeftBehind, Tail, Writer
 from batonmq.journal.directory import epochs, takeover
 from batonmq.journal.directory.appender import Appender
 from batonmq.journal.directory.checkpoints import list_checkpoints, read_parts
@@ -17,6 +18,7 @@ from batonmq.journal.directory.layout import FILE_HEADER_SIZE
 from batonmq.journal.directory.reader import (
     READ_BUDGET,
     gone,
+    read_on,
     read_spans,
     read_tail,
     segment_sizes,
@@ -25,7 +27,7 @@ from batonmq.journal.directory.space import Space
 from batonmq.journal.directory.writer import DirectoryWriter
 from batonmq.journal.disk import Disk
 from batonmq.journal.format import damage
-from batonmq.model.position import Span, offset_of, segment_of
+from batonmq.model.position import Span, offset_of, segment_of, segment_start
 
 T = TypeVar("T")
 
@@ -79,6 +81,14 @@ class DirectoryJournal:
     async def segments(self) -> dict[int, int]:
         return await self.visit(lambda store: segment_sizes(store, self._look(store).seal))
 
+    async def read_segment(self, number: int) -> AsyncIterator[Batch]:
+        """What a takeover would keep of one segment now, so perhaps one batch yet unconfirmed."""
+        position = segment_start(number)
+        while batches := await self.visit(partial(self._read_on, position)):
+            position = batches[-1].end
+            for batch in batches:
+                yield batch
+
     def locate(self, position: int) -> str:
         name = (self._view.seal if self._view else Seal()).segment_name(segment_of(position))
         return f"{os.path.join(self.path, name)} at offset {offset_of(position)}"
@@ -107,6 +117,9 @@ class DirectoryJournal:
             self._view = view
         return view
 
+    def _read_on(self, position: int, store: Store) -> list[Batch]:
+        return read_on(store, self._look(store).seal, position)
+
     def _read(self, spans: Sequence[Span], store: Store) -> list[bytes]:
         seal = self._look(store).seal
         found: list[bytes] = []
@@ -124,12 +137,12 @@ class DirectoryJournal:
     def _take_over(self) -> tuple[Store, Seal, Space, Appender]:
         with reaching(self.path):
             store, space = enter(self._disk, self.path, self._store_id), Space()
-            try:
+            with ExitStack() as on_failure:
+                on_failure.enter_context(store)
                 seal = takeover.begin_epoch(store, space)
                 self._view = View(seal, seal.epoch)
                 appender = Appender(store, seal, space)
+                on_failure.callback(appender.close)
                 appender.announce()
-            except BaseException:
-                store.close()
-                raise
+                on_failure.pop_all()
             return store, seal, space, appender

@@ -1,6 +1,7 @@
 """Reads the confirmed history while a master may be extending it."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Final, Self
 
 from batonmq.journal.base import Batch, LeftBehind, Tail
@@ -118,6 +119,51 @@ class Reader:
 def read_tail(store: Store, view: View, after: int) -> Tail:
     with Reader(store, view.seal) as reader:
         return reader.tail(after, view.newest_epoch)
+
+
+def read_on(store: Store, seal: Seal, position: int) -> list[Batch]:
+    """Some whole batches from `position`, or none at the end of its segment."""
+    number = segment_of(position)
+    _, sealed_end = seal.owner(number)
+    if sealed_end is not None and position >= sealed_end:
+        return []
+    try:
+        file = SegmentFile(store, seal.segment_name(number), store.id)
+    except FileNotFoundError:
+        raise gone(store, seal, number) from None
+    with file:
+        if batches := _some_batches(file, position, sealed_end):
+            return batches
+        if not _must_go_on(store, seal, file, position):
+            return []
+        file.forget(position)  # We may have looked while it was being written.
+        if batches := _some_batches(file, position, sealed_end):
+            return batches
+        raise file.damage_at(position)
+
+
+def _some_batches(file: SegmentFile, position: int, sealed_end: int | None) -> list[Batch]:
+    batches: list[Batch] = []
+    for batch in file.batches(position) if file.has_header() else ():
+        batches.append(batch)
+        if batch.end == sealed_end or batch.end - position >= READ_BUDGET:
+            break
+    return batches
+
+
+def _must_go_on(store: Store, seal: Seal, file: SegmentFile, position: int) -> bool:
+    """Whether a confirmed batch starts at `position`, by the word of anything else."""
+    known = seal.owner(file.number)[1] or (read_head(store, seal.epoch) or seal.end).position
+    if segment_of(known) == file.number and known > position:
+        return True
+    is_finished = segment_of(known) > file.number
+    next_name = layout.segment_name(file.number + 1, file.epoch)
+    with suppress(FileNotFoundError), SegmentFile(store, next_name, store.id) as following:
+        if header := following.header_at(following.start):
+            return header.previous > position
+    if is_finished:
+        return position == file.start or not file.is_blank_from(position)
+    return file.next_header(position) is not None
 
 
 def gone(store: Store, seal: Seal, number: int) -> BatonError:

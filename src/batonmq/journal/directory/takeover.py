@@ -5,6 +5,7 @@ confirms nothing, or its batch was whole before we read.
 """
 
 import logging
+import os
 from contextlib import ExitStack, suppress
 from typing import Final
 
@@ -27,7 +28,7 @@ def begin_epoch(store: Store, space: Space) -> Seal:
     epoch = mark(store, space)
     try:
         old = newest_seal(store, epoch)
-        seal = old.extended(epoch, find_end(store, old, for_takeover=True))
+        seal = old.extended(epoch, _find_end(store, old))
         space.making_room(store, lambda: epochs.publish_seal(store, seal))
     except (Damaged, OSError):
         check_fence(store, epoch)  # A later master may have deleted what we were reading.
@@ -50,6 +51,20 @@ def mark(store: Store, space: Space) -> int:
     return epoch
 
 
+def hold_marker(store: Store, epoch: int) -> int:
+    """While this file is open, repair knows that a broker serves, whichever locker it uses."""
+    file = store.open(layout.marker_name(epoch), os.O_RDWR)
+    with suppress(OSError):  # No locks here. Repair still fences us.
+        store.disk.lock(file, shared=False)
+    return file
+
+
+def is_marker_held(store: Store, epoch: int) -> bool:
+    with suppress(OSError), store.opened(layout.marker_name(epoch)) as file:
+        return not store.disk.lock(file, shared=True)
+    return False
+
+
 def check_fence(store: Store, epoch: int) -> None:
     if store.has(layout.marker_name(epoch + 1)):
         raise superseded(epoch)
@@ -70,8 +85,8 @@ def newest_seal(store: Store, before: int) -> Seal:
     return served
 
 
-def find_end(store: Store, seal: Seal, *, for_takeover: bool = False) -> Mark:
-    """Where the whole batches of `seal`'s own epoch end. A takeover also makes them durable."""
+def _find_end(store: Store, seal: Seal) -> Mark:
+    """Where the whole batches of `seal`'s own epoch end. They are durable afterwards."""
     head = epochs.read_head(store, seal.epoch) or seal.end
     checkpoints = layout.checkpoint_files(store.names(layout.CHECKPOINTS))
     confirmed = max([head.position, *(c.position for c in checkpoints if c.epoch == seal.epoch)])
@@ -83,23 +98,22 @@ def find_end(store: Store, seal: Seal, *, for_takeover: bool = False) -> Mark:
         ]
         torn: tuple[SegmentFile, int] | None = None
         for file in reversed(files):
-            found = _scan(file, head, afresh=for_takeover)
+            found = _scan(file, head)
             stop = found.position if found else file.start
             if not file.is_blank_from(stop):
                 # A batch is begun only once the one before it is confirmed.
-                if for_takeover and (file is not files[-1] or file.next_header(stop)):
+                if file is not files[-1] or file.next_header(stop):
                     raise file.damage_at(stop)
                 torn = file, stop
             if found:
                 end = found
-                if for_takeover:
-                    _make_durable(store, file)
+                _make_durable(store, file)
                 break
             if file is not files[-1]:
                 raise file.damage_at(stop)
         if end.position < confirmed:
             raise _cut_short(store, seal, files, end.position, confirmed)
-        if torn and for_takeover:
+        if torn:
             _keep_torn(store, *torn)
     return end
 
@@ -118,11 +132,10 @@ def _last_two_segments(store: Store, seal: Seal, confirmed: int) -> list[int]:
     return present
 
 
-def _scan(file: SegmentFile, head: Mark, *, afresh: bool) -> Mark | None:
+def _scan(file: SegmentFile, head: Mark) -> Mark | None:
     end = head if segment_of(head.position) == file.number else None
     start = end.position if end else file.start
-    if afresh:  # The cache may be older than our marker, or hold what a failed sync never wrote.
-        file.forget(start)
+    file.forget(start)  # The cache may predate our marker, or hold what a failed sync never wrote.
     if not file.has_header():
         return None
     if start > file.end_of_file():

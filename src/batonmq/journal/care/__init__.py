@@ -1,0 +1,1 @@
+"""Looking after a store: verify, dump, back up and repair it."""
