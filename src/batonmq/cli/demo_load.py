@@ -18,8 +18,9 @@ LAST: Final = "that was all"
 
 @dataclass
 class Books:
-    confirmed: set[int] = field(default_factory=set)
-    received: dict[int, str] = field(default_factory=dict)  # The broker's id for each number.
+    confirmed: set[int] = field(default_factory=set, repr=False)
+    # The id that the broker gave to each number.
+    received: dict[int, str] = field(default_factory=dict, repr=False)
     stored_twice: int = 0
     damaged: int = 0
     flagged_repeats: int = 0

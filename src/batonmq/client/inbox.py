@@ -2,7 +2,6 @@
 
 import asyncio
 from collections import deque
-from contextlib import suppress
 from typing import Final
 
 from batonmq.client.connection import Connection
@@ -25,6 +24,7 @@ class Inbox:
         self.confirmed = False
         self.ended = False
         self.error: BatonError | None = None
+        self._seen = ""  # The ack id of the last message handed to the program.
         self._link = link
         self._headers = headers
         self._fleeting = headers["destination"].startswith("/topic/") and DURABLE not in headers
@@ -36,25 +36,32 @@ class Inbox:
             while not (self.confirmed or self.ended):
                 await self.changed.wait()
         except asyncio.CancelledError:
-            if self.connection is not None:
-                self.connection.call("UNSUBSCRIBE", self._id).add_done_callback(
-                    asyncio.Future.exception
-                )
-            self._end(None)
+            self._leave()
             raise
         if self.error is not None:
             raise self.error
 
     async def close(self) -> None:
+        if left := self._leave():
+            await asyncio.wait([left])
+
+    def _leave(self) -> asyncio.Future[None] | None:
         connection = self.connection
         self._end(None)
-        if connection is not None:
-            with suppress(ConnectionLost):
-                await connection.call("UNSUBSCRIBE", self._id)
+        if connection is None:
+            return None
+        # The broker then neither flags nor blames what was only prefetched.
+        left = connection.call(
+            "UNSUBSCRIBE", {"id": self._headers["id"], "batonmq-seen": self._seen}
+        )
+        left.add_done_callback(asyncio.Future.exception)  # However it ends, the subscription has.
+        return left
 
-    @property
-    def _id(self) -> dict[str, str]:
-        return {"id": self._headers["id"]}
+    def take(self) -> Message:
+        message = self.waiting.popleft()
+        if message in self.unacknowledged:
+            self._seen = message._ack_id
+        return message
 
     def holder_of(self, message: Message) -> Connection | None:
         """The connection that can still acknowledge `message`, if any."""
@@ -67,12 +74,15 @@ class Inbox:
         if not self._fleeting:
             self.waiting.clear()
         self.unacknowledged.clear()
-        self.connection = connection
+        self.connection, self._seen = connection, ""
         connection.subscriptions[self._headers["id"]] = self._deliver
         connection.call("SUBSCRIBE", self._headers).add_done_callback(self._answered)
 
     def fail(self, error: BatonError) -> None:
-        self._end(None if self._link.closed else error)
+        if self._link.closed:
+            self._leave()
+        else:
+            self._end(error)
 
     def _answered(self, reply: asyncio.Future[None]) -> None:
         error = reply.exception()

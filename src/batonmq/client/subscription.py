@@ -31,7 +31,7 @@ class AsyncSubscription:
                         await inbox.changed.wait()
         if inbox.error is not None:
             raise inbox.error.with_traceback(None)
-        return inbox.waiting.popleft() if inbox.waiting else None
+        return inbox.take() if inbox.waiting else None
 
     async def close(self) -> None:
         """Give back what is not acknowledged. A durable subscription goes on collecting."""

@@ -1,0 +1,59 @@
+"""`batonmq status`."""
+
+from typing import Any, Final
+
+import click
+
+from batonmq.cli.admin_client import AdminClient
+from batonmq.cli.options import admin_options, json_option
+from batonmq.cli.output import print_json, printable
+
+_COLUMNS: Final = {
+    "messages": "Messages",
+    "non_persistent": "Non-persistent",
+    "bytes": "Bytes",
+    "consumers": "Consumers",
+}
+
+
+@click.command()
+@admin_options
+@json_option
+def status(admin: AdminClient, as_json: bool) -> None:
+    """Show a broker's role and why it has it, its store, and its destinations."""
+    reply = admin.call("GET", "/api/v1/status")
+    if as_json:
+        print_json(reply)
+        return
+    destinations = reply.pop("destinations", None)
+    width = max(map(len, reply), default=0)
+    for key, value in reply.items():
+        click.echo(f"{printable(key):{width}}  {_plain(value)}")
+    if destinations:
+        click.echo()
+        _print_table(destinations)
+
+
+def _plain(value: Any) -> str:
+    match value:
+        case None:
+            return "-"
+        case bool():
+            return "yes" if value else "no"
+        case int():
+            return f"{value:,}"
+        case dict():
+            return ", ".join(f"{printable(key)} {_plain(item)}" for key, item in value.items())
+        case list():
+            return " ".join(map(_plain, value))
+    return printable(value)
+
+
+def _print_table(destinations: list[dict[str, Any]]) -> None:
+    """Never wrapped or cut short, so that a name can be copied or searched for."""
+    rows = [["Destination", *_COLUMNS.values()]]
+    rows += [[_plain(each.get(key)) for key in ("name", *_COLUMNS)] for each in destinations]
+    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    for index, (name, *numbers) in enumerate(rows):
+        cells = [name.ljust(first), *map(str.rjust, numbers, widths)]
+        click.secho("  ".join(cells), bold=index == 0)
