@@ -78,13 +78,14 @@ def look(store: Store, known: View | None = None) -> View:
     newest = newest_epoch(store, known and known.newest_epoch)
     if known and known.seal.epoch == newest:
         return known
+    missing = None
     while True:
-        epoch = _newest_to_serve(store, newest)
+        epoch = max(_newest_to_serve(store, newest), known.seal.epoch if known else 0)
         if seal := read_seal(store, epoch):
             return View(seal, max(newest, epoch))
-        looked_up_to, newest = newest, newest_epoch(store, newest)
-        if newest == looked_up_to:  # So no later master has tidied it away.
+        if epoch == missing:  # So no later master has tidied it away.
             raise damage(store.where(layout.seal_name(epoch)), "the file is missing")
+        missing, newest = epoch, newest_epoch(store, newest)
 
 
 def _newest_to_serve(store: Store, newest: int) -> int:

@@ -1,5 +1,6 @@
 """An open directory. Lookups through it stay truthful while its path leads nowhere."""
 
+import errno
 import operator
 import os
 from collections.abc import Callable, Iterable, Iterator
@@ -129,13 +130,19 @@ class Folder:
 
 def make_path(disk: Disk, path: str) -> None:
     """Create a directory and its parents so that they outlast a power failure."""
-    if disk.inode(None, path) is not None:
-        return
     parent, name = os.path.split(path)
+    if not name:
+        return
     make_path(disk, parent)
-    with Folder(disk, parent) as folder:
-        folder.make_directory(name)
-        folder.sync_directory()
+    exists = disk.inode(None, path) is not None
+    try:
+        with Folder(disk, parent) as folder:
+            if not exists:
+                folder.make_directory(name)
+            folder.sync_directory()  # Even if it exists: whoever made it may not have synced.
+    except OSError as error:
+        if not exists or error.errno not in (errno.EACCES, errno.EROFS):
+            raise
 
 
 def unavailable(path: str, error: OSError) -> Unavailable:

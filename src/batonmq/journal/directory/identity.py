@@ -96,7 +96,10 @@ def find_store(disk: Disk, path: str, *, create: bool) -> str:
         with Folder(disk, path) as folder:
             if create:
                 _check_fit(disk, path)
-            return _existing_id(folder) or _create(folder, allowed=create)
+            store_id = _existing_id(folder) or _create(folder, allowed=create)
+            if create:
+                folder.sync_directory()  # The store's creator may have died before it could.
+            return store_id
     except OSError as error:
         if error.errno not in _NEEDS_AN_OPERATOR:
             raise unavailable(path, error) from error

@@ -113,7 +113,8 @@ class DirectoryWriter:
             self._appender.check_fence()
             if self._archive:
                 with reaching(self._archive):
-                    make_path(self._store.disk, self._archive)
+                    if number == segments[0]:
+                        make_path(self._store.disk, self._archive)
                     with Folder(self._store.disk, self._archive) as archive:
                         archive_segment(self._store, self._seal, number, archive)
             self._store.remove(self._seal.segment_name(number))
