@@ -1,11 +1,12 @@
 """`batonmq run`."""
 
 import logging
+from functools import partial
 
 import click
 
 from batonmq.cli.options import defines_option
-from batonmq.config.load import read_config, require
+from batonmq.config.load import load_config, read_config, require
 
 log = logging.getLogger("batonmq")
 
@@ -42,4 +43,4 @@ def run(
 
     from batonmq.server.run import run_broker  # Slow to import, and a wrong file needs none of it.
 
-    run_broker(config)
+    run_broker(config, partial(load_config, config_path, defines, admin))

@@ -21,6 +21,7 @@ _PROTOCOLS: Final = (
 _OPTIONS: Final = (
     "maximumConnections",
     "wireFormat.maxFrameSize",
+    "wireFormat.maxInactivityDuration",
     "needClientAuth",
     "wantClientAuth",
 )
@@ -33,7 +34,7 @@ _HARMLESS: Final = frozenset(
     reuseAddress soLinger soTimeout soWriteTimeout socketBufferSize stackSize startLogging
     tcpNoDelay threadName trace typeOfService useInactivityMonitor useKeepAlive useLocalHost
     useQueueForAccept wireFormat.cacheEnabled wireFormat.cacheSize wireFormat.idleTimeout
-    wireFormat.maxAmqpFrameSize wireFormat.maxFrameSizeEnabled wireFormat.maxInactivityDuration
+    wireFormat.maxAmqpFrameSize wireFormat.maxFrameSizeEnabled
     wireFormat.maxInactivityDurationInitalDelay wireFormat.prefixPacketSize
     wireFormat.sizePrefixDisabled wireFormat.stackTraceEnabled wireFormat.tcpNoDelayEnabled
     wireFormat.tightEncodingEnabled amqpCredits amqpDuplicateDetection amqpLowCredits
@@ -49,6 +50,7 @@ class Listener:
     protocol: str  # "stomp", "mqtt", "amqp", or "auto" to tell by the first bytes.
     max_connections: int = 10_000
     max_frame_size: int = 100 * MB
+    max_inactivity_ms: int = 30_000  # For OpenWire; 0 expects no keep-alives.
     tls: bool = False
     websocket: bool = False
     need_client_auth: bool = False
@@ -71,11 +73,15 @@ def parse_listener(text: str) -> Listener:
             f"{uri.scheme}:// has no TLS, so it cannot ask for client certificates; "
             "use ssl://, wss:// or a scheme that ends in +ssl"
         )
-    connections = options.get("maximumConnections", str(Listener.max_connections))
+
+    def count(name: str, default: int, least: int) -> int:
+        return parse_count(name, options.get(name, str(default)), least)
+
     return Listener(
         uri,
         _PROTOCOLS[uri.scheme],
-        max_connections=parse_count("maximumConnections", connections, least=1),
+        max_connections=count("maximumConnections", Listener.max_connections, 1),
+        max_inactivity_ms=count("wireFormat.maxInactivityDuration", Listener.max_inactivity_ms, 0),
         max_frame_size=_frame_size(options.get("wireFormat.maxFrameSize", Listener.max_frame_size)),
         tls=tls,
         websocket=uri.scheme in ("ws", "wss"),
