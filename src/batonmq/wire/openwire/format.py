@@ -8,7 +8,7 @@ from batonmq.model.values import Int, Value
 from batonmq.wire.openwire.commands import MAGIC, NEWEST_VERSION, OLDEST_VERSION, WireFormatInfo
 from batonmq.wire.openwire.primitives import decode_map, encode_map
 
-_INITIAL_DELAY_MS: Final = 10_000
+_INITIAL_DELAY_MS: Final = 500  # A client sends no keep-alive for this long, so it must be short.
 
 
 @dataclass(frozen=True)
