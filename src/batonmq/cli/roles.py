@@ -1,5 +1,7 @@
 """`batonmq handover` and `batonmq promote`."""
 
+import time
+from collections.abc import Callable
 from typing import Any, Final
 
 import click
@@ -7,8 +9,11 @@ import click
 from batonmq.cli.admin_client import AdminClient
 from batonmq.cli.options import admin_options, json_option
 from batonmq.cli.output import print_json, printable, progress
+from batonmq.model.errors import BatonError
 
 CHANGE_TIMEOUT: Final = 120
+
+Status = dict[str, Any]
 
 
 @click.command()
@@ -17,8 +22,11 @@ CHANGE_TIMEOUT: Final = 120
 def handover(admin: AdminClient, as_json: bool) -> None:
     """Make the master at --admin pass its role to a ready standby. Nothing is lost."""
     with progress("Handing over"):
-        reply = admin.call("POST", "/api/v1/handover", CHANGE_TIMEOUT)
-    _report(reply, as_json)
+        epoch = admin.call("GET", "/api/v1/status")["epoch"]
+        status = _change(admin, "handover", lambda now: now["epoch"] > epoch and now["ready"])
+    if status["role"] == "master":
+        raise BatonError(f"no standby took the role; see their logs. {_describe(status)}")
+    _report(status, as_json)
 
 
 @click.command()
@@ -40,16 +48,30 @@ def promote(admin: AdminClient, as_json: bool, yes: bool) -> None:
     if not yes:
         click.confirm("Promote it?", abort=True, err=True)
     with progress("Promoting"):
-        reply = admin.call("POST", "/api/v1/promote", CHANGE_TIMEOUT)
-    _report(reply, as_json)
+        status = _change(admin, "promote", lambda now: now["role"] == "master")
+    _report(status, as_json)
 
 
-def _report(status: dict[str, Any], as_json: bool) -> None:
+def _change(admin: AdminClient, action: str, is_done: Callable[[Status], bool]) -> Status:
+    """The broker answers as soon as it has begun, so watch it until it has finished."""
+    admin.call("POST", f"/api/v1/{action}", CHANGE_TIMEOUT)
+    deadline = time.monotonic() + CHANGE_TIMEOUT
+    while not is_done(status := admin.call("GET", "/api/v1/status")):
+        if time.monotonic() > deadline:
+            raise BatonError(
+                f"not finished after {CHANGE_TIMEOUT}s; follow it with `batonmq status`. "
+                + _describe(status)
+            )
+        time.sleep(0.05)
+    return status
+
+
+def _report(status: Status, as_json: bool) -> None:
     if as_json:
         print_json(status)
     else:
         click.echo(_describe(status))
 
 
-def _describe(status: dict[str, Any]) -> str:
+def _describe(status: Status) -> str:
     return printable(f"{status['name']} is {status['role']}: {status['reason']}.")

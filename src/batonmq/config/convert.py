@@ -118,15 +118,16 @@ def _place(name: str, within: type[Section]) -> str:
     return suggest(name, within.__struct_fields__)
 
 
-def to_tables(value: Any) -> Any:
+def to_tables(value: Any, kind: Any = None) -> Any:
     """A configuration in the TOML's shape, with its secrets hidden."""
     if isinstance(value, Section):
-        settings = {key: value.public(key) for key in value.__struct_fields__}
-        return {key: to_tables(item) for key, item in settings.items() if item is not None}
+        return {
+            field.name: to_tables(setting, _present(field.type))
+            for field in msgspec.structs.fields(value)
+            if (setting := value.public(field.name)) is not None
+        }
     if isinstance(value, tuple):
         return [to_tables(item) for item in value]
-    if isinstance(value, Size):
+    if kind is Size:
         return format_size(value)
-    if isinstance(value, Duration):
-        return format_duration(value)
-    return value
+    return format_duration(value) if kind is Duration else value

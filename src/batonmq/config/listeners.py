@@ -115,4 +115,4 @@ def _frame_size(value: object) -> int:
             f"wireFormat.maxFrameSize is {size} bytes, too few to log in with; "
             f"set it to {MIN_FRAME_SIZE} or more"
         )
-    return int(size)
+    return size

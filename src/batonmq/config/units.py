@@ -2,7 +2,7 @@
 
 import re
 from decimal import Decimal
-from typing import Final
+from typing import Final, NewType
 
 from batonmq.config.errors import ConfigError
 from batonmq.model.errors import quoted
@@ -30,13 +30,8 @@ _MILLISECONDS: Final = {
     for name in names
 }
 
-
-class Size(int):
-    """Bytes."""
-
-
-class Duration(float):
-    """Seconds."""
+Size = NewType("Size", int)  # Bytes.
+Duration = NewType("Duration", float)  # Seconds.
 
 
 def parse_size(value: object) -> Size:
@@ -44,7 +39,7 @@ def parse_size(value: object) -> Size:
     size = _amount(value, _BYTES)
     if size is None or size >= 1 << 63:
         raise ConfigError(f'{quoted(value)} is not a size; write it as "512MB" or "1.5 gb"')
-    return Size(size)
+    return Size(int(size))
 
 
 def parse_duration(value: object) -> Duration:
@@ -52,7 +47,7 @@ def parse_duration(value: object) -> Duration:
     length = _amount(value, _MILLISECONDS)
     if length is None or length >= 1 << 63:
         raise ConfigError(f'{quoted(value)} is not a duration; write it as "500ms", "3s" or "5m"')
-    return Duration(length / 1000)
+    return Duration(float(length / 1000))
 
 
 def _amount(value: object, units: dict[str, int]) -> Decimal | None:
