@@ -35,10 +35,6 @@ class FrameReader:
         self._parts: list[bytes] = []  # Joined only once they complete a frame.
         self._missing = 0
 
-    @property
-    def buffered(self) -> int:
-        return len(self._data) - self._start + sum(map(len, self._parts))
-
     def feed(self, data: bytes) -> None:
         if self._start == len(self._data):
             self._data, self._start, self._missing = data, 0, 0
@@ -142,3 +138,7 @@ def acceptance(channel: int, first: int, last: int) -> bytes:
         last,
         b"\x41\0\x53\x24\x45",
     )
+
+
+def serial_difference(later: int, earlier: int) -> int:
+    return ((later - earlier + 2**31) & SERIAL_MASK) - 2**31

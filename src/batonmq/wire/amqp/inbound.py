@@ -9,6 +9,8 @@ from batonmq.model.message import MAX_PRIORITY, BodyKind, Encoding, Message
 from batonmq.wire.amqp import jms
 from batonmq.wire.amqp.composite import build
 from batonmq.wire.amqp.decoder import FAULTS, Decoder, malformed
+from batonmq.wire.amqp.frames import read_composite
+from batonmq.wire.amqp.performatives import Declare, Discharge
 from batonmq.wire.amqp.sections import (
     APPLICATION_PROPERTIES,
     DATA,
@@ -47,6 +49,18 @@ def parse_message(payload: bytes, destination: Destination | None, now: int) -> 
         return _parse(payload, destination, now)
     except FAULTS as fault:
         raise malformed("a message", fault) from None
+
+
+def parse_request(payload: bytes) -> Declare | Discharge:
+    """A message to the transaction coordinator. Raises ProtocolError if it is anything else."""
+    body = parse_message(payload, Destination("coordinator"), 0).body or b""
+    try:
+        request = read_composite(body, section_at(Decoder(body), body, 0)[1])[0]
+        if not isinstance(request, Declare | Discharge):
+            raise ValueError("it is neither a declare nor a discharge")
+    except FAULTS as fault:
+        raise malformed("a message to the coordinator", fault) from None
+    return request
 
 
 def _parse(data: bytes, destination: Destination | None, now: int) -> Message:

@@ -3,7 +3,7 @@
 from functools import lru_cache
 from typing import Any, Final
 
-from batonmq.model.destination import kind_of, members
+from batonmq.model.destination import Destination, kind_of
 from batonmq.model.errors import BatonError
 from batonmq.model.message import DEFAULT_PRIORITY, BodyKind, Encoding, Message
 from batonmq.model.values import Byte
@@ -33,8 +33,13 @@ CONVERSION_ERROR: Final = Symbol("x-opt-conversion-error")
 _MAX_UINT: Final = 0xFFFFFFFF
 
 
-def encode_message(message: Message, earlier_deliveries: int, now: int) -> bytes:
-    """`now` is in ms since 1970. A body that cannot be converted goes as its stored bytes."""
+def encode_message(
+    message: Message, source: Destination, earlier_deliveries: int, now: int
+) -> bytes:
+    """`source` is where the reader sees it come from, and `now` is in ms since 1970.
+
+    A body that cannot be converted goes as its stored bytes, with an annotation that says why.
+    """
     native, problem = None, None
     try:
         if message.encoding is Encoding.AMQP:
@@ -48,8 +53,8 @@ def encode_message(message: Message, earlier_deliveries: int, now: int) -> bytes
     header = _header(message.persistent, priority, ttl, earlier_deliveries)
     if native:
         return _as_sent(message, native, header)
-    annotations = _converted_annotations(message, problem)
-    properties = encode_composite(_converted_properties(message))
+    annotations = _converted_annotations(message, source, problem)
+    properties = encode_composite(_converted_properties(message, source))
     return b"".join((header, annotations, properties, _application_properties(message), body))
 
 
@@ -115,10 +120,10 @@ def _converted_body(message: Message) -> bytes:
     return section(VALUE, encode(content))
 
 
-def _converted_annotations(message: Message, problem: str | None) -> bytes:
+def _converted_annotations(message: Message, source: Destination, problem: str | None) -> bytes:
     kinds = (
         BodyKind.BYTES if problem else message.kind,
-        kind_of(message.destination),
+        kind_of(source),
         message.reply_to and kind_of(message.reply_to),
     )
     if not (problem or message.original_destination):
@@ -146,13 +151,13 @@ def _jms_annotations(body: BodyKind, destination: str, reply_to: str | None) -> 
     return annotations
 
 
-def _converted_properties(message: Message) -> Properties:
+def _converted_properties(message: Message, source: Destination) -> Properties:
     content_type = jms.JAVA_OBJECT if message.kind is BodyKind.OBJECT else message.content_type
     correlation_id = message.correlation_id
     return Properties(
         message_id=jms.id_value(message.id) if message.id else None,
         user_id=message.user.encode(errors="replace") if message.user else None,
-        to=members(message.destination)[0],
+        to=source,
         subject=message.type,
         reply_to=message.reply_to,
         correlation_id=None if correlation_id is None else jms.id_value(correlation_id),
