@@ -13,14 +13,11 @@ from batonmq.journal.directory import DirectoryJournal
 from batonmq.model.position import ORIGIN, offset_of, segment_of, segment_start
 from tests.sim.disk import SimDisk
 from tests.sim.filesystem import FileSystem
+from tests.sim.ledger import Broken
 from tests.sim.world import World
 
 STORE = "/mnt/store"
 SEGMENT_SIZE = 3000
-
-
-class Broken(AssertionError):
-    """A promise was not kept."""
 
 
 class Contest:

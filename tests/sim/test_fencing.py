@@ -8,8 +8,9 @@ from batonmq.journal.base import Damaged, Deposed
 from batonmq.journal.directory import epochs, layout, reader, takeover
 from batonmq.journal.directory.appender import Appender
 from batonmq.journal.directory.folder import CREATE, Folder
-from tests.sim.contest import Broken, run_contest
+from tests.sim.contest import run_contest
 from tests.sim.disk import SimDisk
+from tests.sim.ledger import Broken
 from tests.sim.seeds import first_failure, seeds
 
 

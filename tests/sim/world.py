@@ -3,11 +3,14 @@
 import asyncio
 import heapq
 import itertools
+import logging
 import random
 from asyncio import events
 from collections import deque
 
 from xxhash import xxh3_64
+
+from tests.sim.network import Network
 
 MAX_STEPS_WITHOUT_TIME = 200_000
 START_OF_TIME = 1_800_000_000  # What the wall clock shows at first, in seconds since 1970.
@@ -21,6 +24,7 @@ class World:
         self.verbose = verbose
         self.story = []
         self.processes = []
+        self.network = Network(self)
         self.running = None  # The process whose step this is.
         self._events = []
         self._order = itertools.count()
@@ -28,13 +32,22 @@ class World:
         self._failure = None
 
     def __enter__(self):
+        """The brokers' log lines become part of the story."""
+        log = logging.getLogger("batonmq")
+        self._log_settings = log.handlers, log.level, log.propagate
+        log.handlers, log.propagate = [_Teller(self)], False
+        log.setLevel(logging.INFO)
         return self
 
     def __exit__(self, kind, error, traceback):
-        for process in self.processes:
-            process.kill()
         if error is not None:
             error.add_note("\n".join([f"Seed {self.seed}. The last events:", *self.story[-40:]]))
+        self.verbose = False
+        for process in self.processes:
+            process.kill()
+        log = logging.getLogger("batonmq")
+        log.handlers, level, log.propagate = self._log_settings
+        log.setLevel(level)
 
     def spawn(self, name):
         self.processes.append(Process(self, name))
@@ -89,6 +102,19 @@ class World:
         assert self.run(seconds, condition), f"waited {seconds}s in vain for {what}"
 
 
+class _Teller(logging.Handler):
+    def __init__(self, world):
+        super().__init__()
+        self._world = world
+
+    def emit(self, record):
+        process = self._world.running
+        if process is None or process.alive:
+            self._world.tell(f"log of {process}: {record.getMessage()}")
+            if record.exc_info:
+                self._world.fail(record.exc_info[1])
+
+
 class Process:
     """An event loop, and whatever else registers in `on_death`."""
 
@@ -106,8 +132,7 @@ class Process:
         return self.name
 
     def wall_clock(self):
-        """Milliseconds since 1970."""
-        return int((START_OF_TIME + self.world.now + self.clock_error) * 1000)
+        return START_OF_TIME + self.world.now + self.clock_error
 
     def start(self, coroutine):
         """Run a task whose failure fails the simulation."""
@@ -167,7 +192,7 @@ class Process:
 
 
 class Loop(asyncio.AbstractEventLoop):
-    """Has no sockets and no executor, so code that reaches for the real world fails."""
+    """Has no real sockets and no executor, so code that reaches for the real world fails."""
 
     def __init__(self, process):
         self._process = process
@@ -203,6 +228,12 @@ class Loop(asyncio.AbstractEventLoop):
         self._tasks[task] = None
         task.add_done_callback(self._tasks.pop)
         return task
+
+    async def create_server(self, factory, host, port, **_):
+        return self._world.network.listen(self._process, factory, (host, port))
+
+    async def create_connection(self, factory, host, port, **_):
+        return await self._world.network.connect(self._process, factory, (host, port))
 
     def unwind(self):
         """End a dead process's tasks now, cut off from the world, and not when they are freed."""
