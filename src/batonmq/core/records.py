@@ -16,7 +16,7 @@ from xxhash import xxh3_64_intdigest
 from batonmq.model.destination import Destination
 from batonmq.model.errors import BatonError, Refused
 from batonmq.model.message import Message
-from batonmq.model.values import Byte, Char, Float, Int, Short
+from batonmq.model.values import decode_narrow, encode_narrow
 
 RECORDS_VERSION: Final = 1
 
@@ -32,6 +32,7 @@ class Cause(IntEnum):
     DEAD_LETTERED = 2
     DISCARDED = 3  # Purged, replaced, rolled back, or dropped by a policy.
     RELEASED = 4  # It waited in an internal queue, and has now been published.
+    FORWARDED = 5  # Another group has confirmed that it holds it.
 
 
 class _Record(Struct, array_like=True, gc=False):
@@ -44,6 +45,7 @@ class EpochBegan(_Record, tag=1):
     time: int
     broker: str
     reason: str
+    lock: str = ""  # The kind of locker that chose it.
 
 
 class Declared(_Record, tag=2):
@@ -68,6 +70,7 @@ class Stored(_Record, tag=4):
     message: Message
     deadline: int = 0  # When it expires or falls due.
     identity: Identity | None = None
+    source: str | None = None  # The store id of the group that forwarded it here.
 
 
 class Copied(_Record, tag=5):
@@ -96,6 +99,7 @@ class Removed(_Record, tag=8):
     queue: str
     numbers: list[int]
     cause: Cause = Cause.ACKNOWLEDGED
+    peer: str | None = None  # The store id of the group that they were forwarded to.
 
 
 class Seen(_Record, tag=9):
@@ -145,23 +149,12 @@ class NewerFormat(BatonError):
         )
 
 
-_NARROW_TYPES: Final = (Byte, Short, Int, Float, Char)  # The index is the MessagePack type code.
-_PLAIN_TYPES: Final = (int, int, int, float, str)
 _HEADER: Final = struct.Struct("<II")
 HEADER_SIZE: Final = _HEADER.size
 
 
-def _encode_narrow(value: object) -> msgpack.Ext:
-    code = _NARROW_TYPES.index(type(value))
-    return msgpack.Ext(code, msgpack.encode(_PLAIN_TYPES[code](value)))
-
-
-def _decode_narrow(code: int, data: memoryview) -> object:
-    return _NARROW_TYPES[code](msgpack.decode(data))
-
-
-_encode = msgpack.Encoder(enc_hook=_encode_narrow).encode
-_decode = msgpack.Decoder(Record, ext_hook=_decode_narrow).decode
+_encode = msgpack.Encoder(enc_hook=encode_narrow).encode
+_decode = msgpack.Decoder(Record, ext_hook=decode_narrow).decode
 
 
 def encode(value: Record | Message) -> bytes:

@@ -6,6 +6,9 @@ while comparing and printing as the numbers they are.
 
 from typing import Any, Final, TypeAlias
 
+import msgspec
+from msgspec import msgpack
+
 # None, bool, int, float, str, bytes, the classes below, and lists and str-keyed dicts of them.
 Value: TypeAlias = Any
 
@@ -30,3 +33,19 @@ class Float(float):
 
 class Char(str):
     __slots__ = ()
+
+
+_NARROW_TYPES: Final = (Byte, Short, Int, Float, Char)  # The index is the MessagePack type code.
+_PLAIN_TYPES: Final = (int, int, int, float, str)
+
+
+def encode_narrow(value: Value) -> msgpack.Ext:
+    code = _NARROW_TYPES.index(type(value))
+    return msgpack.Ext(code, msgpack.encode(_PLAIN_TYPES[code](value)))
+
+
+def decode_narrow(code: int, data: memoryview) -> object:
+    try:
+        return _NARROW_TYPES[code](msgpack.decode(data))
+    except (IndexError, TypeError, ValueError, OverflowError):
+        raise msgspec.DecodeError(f"a value of unknown type {code}") from None

@@ -1,0 +1,1 @@
+"""The link protocol on a client port: a login, then one service."""

@@ -1,0 +1,124 @@
+"""A broker process: its loop, its signals and its admin port."""
+
+import asyncio
+import gc
+import logging
+import resource
+import secrets
+import signal
+import socket
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import uvloop
+from aiohttp import web
+from msgspec.structs import replace
+
+from batonmq import __version__
+from batonmq.admin.app import build_app
+from batonmq.admin.guard import Guard
+from batonmq.config.schema import Config
+from batonmq.core.access import Access
+from batonmq.ha.locker import Holder
+from batonmq.ha.lockers import make_locker
+from batonmq.journal.stores import open_journal
+from batonmq.model.errors import BatonError
+from batonmq.model.uri import hide_secrets, parse_address
+from batonmq.server.listeners import Listeners, cannot_listen
+from batonmq.server.logins import Logins
+from batonmq.server.node import Node
+from batonmq.server.status import status_of
+from batonmq.server.tls import Certificates
+
+log = logging.getLogger(__name__)
+
+
+def run_broker(config: Config, reload: Callable[[], Config] | None = None) -> None:
+    """Until SIGTERM or SIGINT. SIGHUP takes users, rights and certificates from `reload`."""
+    _tune_process()
+    uvloop.run(_run(config, reload))
+
+
+async def _run(config: Config, reload: Callable[[], Config] | None) -> None:
+    process, loop = _Process(config), asyncio.get_running_loop()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        loop.add_signal_handler(number, process.node.roles.stop)
+    loop.add_signal_handler(signal.SIGHUP, process.reload, reload or (lambda: config))
+    admin = await process.open_admin_port()
+    log.info(
+        "batonmq %s: %s has its store at %s and its admin port at %s",
+        __version__,
+        config.name,
+        hide_secrets(config.store.url),
+        config.admin,
+    )
+    try:
+        await process.node.run()
+    finally:
+        await admin.cleanup()
+    log.info("%s has stopped", config.name)
+
+
+class _Process:
+    def __init__(self, config: Config) -> None:
+        me = Holder(
+            secrets.token_hex(8), config.name, socket.gethostname(), config.admin, config.listen
+        )
+        self._logins, self._certificates = Logins(config), Certificates(config)
+        self._guard = Guard(config, self._logins.check)
+        self._listeners = Listeners(config, me, self._logins, self._certificates)
+        journal = open_journal(config.store.url, config.store.archive, config.ha.lease)
+        self.node = Node(config, journal, make_locker(config, me), me, self._listeners, time.time)
+        self.board = self.node.board
+
+    def status(self, *, detailed: bool) -> dict[str, Any]:
+        return status_of(self.node, len(self._listeners.connections()), detailed=detailed)
+
+    async def hand_over(self) -> None:
+        await self.node.roles.hand_over()
+
+    async def promote(self) -> None:
+        self.node.roles.promote()
+
+    async def open_admin_port(self) -> web.AppRunner:
+        uri = parse_address(self.node.config.admin)
+        runner = web.AppRunner(build_app(self, self._guard), access_log=None, shutdown_timeout=1)
+        await runner.setup()
+        tls = self._certificates.admin_context()
+        try:
+            await web.TCPSite(runner, uri.host, uri.port, ssl_context=tls).start()
+        except OSError as error:
+            await runner.cleanup()
+            raise cannot_listen(uri, error, "admin") from None
+        return runner
+
+    def reload(self, read: Callable[[], Config]) -> None:
+        try:
+            config = read()
+            access = Access(config.acl)
+            self._certificates.reload(config)
+        except BatonError as error:
+            log.error("nothing was reloaded: %s", error)
+            return
+        self._logins.reload(config)
+        self._guard.needs_login |= bool(config.users)
+        self.node.config = replace(self.node.config, acl=config.acl)
+        if (engine := self.node.engine) is not None:
+            engine.wake()
+            engine.broker.change_rights(access, self._logins.current)
+        log.info("reloaded users, ACLs and certificates; other settings need a restart")
+
+
+def _tune_process() -> None:
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    # The thread that syncs needs the interpreter for moments, and the default would make it wait
+    # 5 ms for each.
+    sys.setswitchinterval(0.0002)
+    # Messages in flight are short-lived, and start-up's objects never die: scan neither much.
+    gc.freeze()
+    gc.set_threshold(20_000, 20, 50)

@@ -1,0 +1,1 @@
+"""Our own protocol, for replication, bridges and Spark. Each has its frames in a file here."""
