@@ -2,6 +2,7 @@
 
 from typing import Final
 
+from batonmq.protocols.amqp.handler import AmqpHandler
 from batonmq.protocols.base import Handler
 from batonmq.protocols.link.handler import LinkHandler
 from batonmq.protocols.mqtt.handler import MqttHandler
@@ -12,6 +13,7 @@ HANDLERS: Final[dict[str, type[Handler]]] = {
     "stomp": StompHandler,
     "openwire": OpenWireHandler,
     "mqtt": MqttHandler,
+    "amqp": AmqpHandler,
     "link": LinkHandler,
 }
 
