@@ -1,6 +1,7 @@
 """Runs tools/ledger, the black-box loss checker, around faults that the test injects.
 
 with Ledger(brokers.url, seconds=6) as ledger:   # Returns after the first round trip.
+    ledger.wait_for_traffic()
     a.kill()
     report = ledger.check()                      # Waits for the end, and asserts no loss.
 """
@@ -9,6 +10,8 @@ import json
 import subprocess
 import tempfile
 from pathlib import Path
+
+from tests.support.brokers import wait_until
 
 TOOL = Path(__file__).parents[2] / "tools" / "ledger"
 QUICK_RECONNECT = "maxReconnectDelay=50"
@@ -33,14 +36,17 @@ class Ledger:
             "receive_url": _client_url(receive_url or send_url),
             "seconds": seconds,
         }
-        self._command = [str(TOOL)]
-        for key, value in options.items():
-            self._command += ["--" + key.replace("_", "-"), str(value)]
+        self._options = options
 
     def __enter__(self):
+        self._scratch = tempfile.TemporaryDirectory()
         self._errors = tempfile.TemporaryFile("a+")
+        self._trace = Path(self._options.get("trace") or Path(self._scratch.name, "trace"))
+        command = [str(TOOL)]
+        for key, value in (self._options | {"trace": self._trace}).items():
+            command += ["--" + key.replace("_", "-"), str(value)]
         self._process = subprocess.Popen(
-            self._command, stdout=subprocess.PIPE, stderr=self._errors, text=True
+            command, stdout=subprocess.PIPE, stderr=self._errors, text=True
         )
         try:
             line = self._process.stdout.readline()
@@ -55,10 +61,17 @@ class Ledger:
         self._process.wait()
         self._process.stdout.close()
         self._errors.close()
+        self._scratch.cleanup()
 
     @property
     def running(self):
         return self._process.poll() is None
+
+    def wait_for_traffic(self):
+        """Return once more messages have moved: about 150, as the trace is written in blocks."""
+        size = self._trace.stat().st_size
+        wait_until(lambda: self._trace.stat().st_size > size or not self.running, "traffic")
+        assert self.running, "the run ended too soon; give it more seconds"
 
     def errors(self):
         """What the client's calls have raised so far."""

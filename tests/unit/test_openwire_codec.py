@@ -236,6 +236,11 @@ def test_bodies_round_trip_plain_and_compressed(content):
     assert body.decode_body(stored(kind, length + zlib.compress(data), True)) == content
 
 
+def test_spare_room_in_a_compressed_buffer_is_left_out():
+    data = b"\0\0\0\x03" + zlib.compress(b"abc" + bytes(1025))
+    assert body.decode_body(stored(BodyKind.BYTES, data, True)) == b"abc"
+
+
 def test_bad_bodies_are_named(monkeypatch):
     monkeypatch.setattr(body, "MAX_INFLATED_SIZE", 1000)
     for message, complaint in [

@@ -15,7 +15,6 @@ from batonmq.wire.openwire.fields import Structure
 from batonmq.wire.openwire.format import WireFormat, agree, announce
 
 CACHE_SIZE: Final = 1024
-MAX_INACTIVITY_MS: Final = 30_000
 
 _MIN_INACTIVITY_SECONDS: Final = 0.3
 _INACTIVITY_GRACE_SECONDS: Final = 1.0
@@ -61,7 +60,7 @@ class OpenWireHandler(Handler):
             tight=True,
             cache_size=CACHE_SIZE,
             stack_traces=True,
-            max_inactivity_ms=MAX_INACTIVITY_MS,
+            max_inactivity_ms=peer.listener.max_inactivity_ms,
             max_frame_size=peer.listener.max_frame_size,
         )
         peer.beat(Encoder(WireFormat()).encode(announce(offer)))

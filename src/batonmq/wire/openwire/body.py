@@ -40,7 +40,10 @@ def decode_body(message: Message) -> Content:
     if not data:
         return _empty(kind)
     if unpack_native(message.native)[0]:
-        data = _inflate(data[4:] if kind == BodyKind.BYTES else data)  # Those lead with a length.
+        if kind == BodyKind.BYTES:
+            # These lead with their length, because the client deflates its whole buffer.
+            return _inflate(data[4:])[: int.from_bytes(data[:4])]
+        data = _inflate(data)
     match kind:
         case BodyKind.TEXT:
             length = int.from_bytes(data[:4], signed=True)

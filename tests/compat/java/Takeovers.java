@@ -1,0 +1,196 @@
+import java.util.*;
+import java.util.concurrent.*;
+import javax.jms.*;
+import javax.jms.Message;
+import javax.jms.Queue;
+import javax.transaction.xa.*;
+import org.apache.activemq.*;
+import org.apache.activemq.command.*;
+
+/** The stock failover: client across kill -9 of the master, which the URL names first. */
+public class Takeovers extends Cases {
+    Takeovers(String url) { super(url); }
+
+    static void killMaster() throws Exception { Driver.ask("kill"); }
+
+    Relay relayToMaster() throws Exception {
+        return relayTo(url.substring(url.indexOf('(') + 1, url.indexOf(',')));
+    }
+
+    String through(Relay relay) {
+        return "failover:(" + relay.url() + url.substring(url.indexOf(','));
+    }
+
+    static <T> Future<T> inBackground(Callable<T> call) {
+        FutureTask<T> task = new FutureTask<>(call);
+        new Thread(task).start();
+        return task;
+    }
+
+    public void durableStateSurvives() throws Exception {
+        Session subscriber = session(AUTO, "jms.clientID=" + name);
+        subscriber.createDurableSubscriber(topic, "d", "n = 1", false);
+        finish(subscriber);
+        send(topic, with("kept", "n", 1));
+        send(queue("counted"), "x");
+        for (int i = 0; i < 2; i++) {
+            Session session = session(CLIENT);
+            take(session.createConsumer(queue("counted")));
+            finish(session);
+        }
+        XASession xa = xaSession();
+        Xid xid = xaForward(xa);
+        xa.getXAResource().prepare(xid);
+        finish(xa);
+        send(queue("later"), with("tick", "AMQ_SCHEDULED_DELAY", 1500L, "AMQ_SCHEDULED_PERIOD", 200L, "AMQ_SCHEDULED_REPEAT", 1));
+
+        killMaster();
+
+        send(topic, with("filtered", "n", 2));
+        send(topic, with("new", "n", 1));
+        expect(session(AUTO, "jms.clientID=" + name).createDurableSubscriber(topic, "d", "n = 1", false), "kept", "new");
+        same(3, deliveryCount(holds(queue("counted"), "x").get(0)));
+        holds(queue("later"), "tick", "tick");
+        holds(queue);
+        holds(queue("next"));
+        XAResource manager = xaSession().getXAResource();
+        check(inDoubt(manager, xid), "the prepared branch is still in doubt");
+        manager.commit(xid, false);
+        holds(queue("next"), "out");
+        holds(queue);
+    }
+
+    public void clientStateIsReplayed() throws Exception {
+        Session session = session(AUTO, "jms.clientID=" + name), open = session(TRANSACTED);
+        TemporaryQueue replies = session.createTemporaryQueue();
+        MessageConsumer answers = session.createConsumer(replies), live = session.createConsumer(topic);
+        MessageConsumer durable = session.createDurableSubscriber(topic, "d");
+        Future<Message> pull = inBackground(session(AUTO, "jms.prefetchPolicy.all=0").createConsumer(queue("pulled"))::receive);
+        open.createConsumer(queue("idle"));
+        send(open, queue, "before");
+        Session replier = session(AUTO);
+        eventually(false, () -> connectionOf(replier).isDeleted((ActiveMQDestination) replies));
+
+        killMaster();
+
+        send(session, topic, "news");
+        expect(live, "news");
+        expect(durable, "news");
+        send(replier, replies, "answer");
+        expect(answers, "answer");
+        send(queue("pulled"), "x");
+        same("x", text(pull.get(WAIT, TimeUnit.MILLISECONDS)));
+        send(open, queue, "after");
+        open.commit();
+        holds(queue, "before", "after");
+    }
+
+    public void resentMessageIsStoredOnce() throws Exception {
+        Relay relay = relayToMaster();
+        Session session = sessionAt(through(relay) + "&trackMessages=true", AUTO);
+        MessageProducer producer = session.createProducer(queue);
+        producer.send(session.createTextMessage("confirmed, and resent all the same"));
+        relay.loseReplies = true;
+        Future<?> sending = inBackground(() -> { producer.send(session.createTextMessage("in doubt")); return 0; });
+        eventually(true, () -> relay.lost > 0);
+        killMaster();
+        relay.close();
+        sending.get();
+        holds(queue, "confirmed, and resent all the same", "in doubt");
+    }
+
+    public void moveIsKilledBeforeItsCommitIsSent() throws Exception {
+        send(queue, "a", "b");
+        Session session = session(TRANSACTED, FAST_RETRY);
+        MessageConsumer consumer = session.createConsumer(queue);
+        move(session, consumer);
+        killMaster();
+        settle(session);
+        raises(TransactionRolledBackException.class, session::commit);
+        same(List.of(), contents(queue("next")));
+        finishMoving(session, consumer);
+    }
+
+    public void moveIsKilledBeforeItsCommitIsRecorded() throws Exception {
+        moveWithACommitInDoubt(false);
+    }
+
+    public void moveIsKilledBeforeItsCommitIsAnswered() throws Exception {
+        moveWithACommitInDoubt(true);
+    }
+
+    void moveWithACommitInDoubt(boolean recorded) throws Exception {
+        send(queue, "a", "b");
+        Relay relay = relayToMaster();
+        Session session = sessionAt(through(relay) + "&" + FAST_RETRY, TRANSACTED);
+        MessageConsumer consumer = session.createConsumer(queue);
+        move(session, consumer);
+        settle(session);
+        relay.loseRequests = !recorded;
+        relay.loseReplies = recorded;
+        Future<?> commit = inBackground(() -> raises(JMSException.class, session::commit));
+        eventually(true, () -> relay.lost > 0);
+        killMaster();
+        relay.close();
+        commit.get();
+        same(recorded ? List.of("a", "b") : List.of(), contents(queue("next")));
+        finishMoving(session, consumer);
+    }
+
+    void move(Session session, MessageConsumer consumer) throws Exception {
+        for (Message each : expect(consumer, "a", "b")) send(session, queue("next"), text(each));
+    }
+
+    /** Goes on as an application would, with whatever the client hands it. Totals must hold. */
+    void finishMoving(Session session, MessageConsumer consumer) throws Exception {
+        connectionOf(session).setExceptionListener(null);
+        for (Message message; (message = consumer.receive(1500)) != null; ) {
+            check(message.getJMSRedelivered(), "a possible repeat is flagged");
+            send(session, queue("next"), text(message));
+            try { session.commit(); } catch (TransactionRolledBackException stale) { /* carry on */ }
+        }
+        finish(session);
+        holds(queue("next"), "a", "b");
+        holds(queue);
+    }
+
+    public void xaCommitIsReplayedAfterItWasRecorded() throws Exception {
+        Relay relay = relayToMaster();
+        XASession session = ((XAConnection) start(new ActiveMQXAConnectionFactory(through(relay)))).createXASession();
+        Xid xid = xaForward(session);
+        session.getXAResource().prepare(xid);
+        relay.loseReplies = true;
+        Future<?> commit = inBackground(() -> { session.getXAResource().commit(xid, false); return 0; });
+        eventually(true, () -> relay.lost > 0);
+        killMaster();
+        relay.close();
+        commit.get();
+        holds(queue("next"), "out");
+        finish(session);
+        holds(queue);
+    }
+
+    public void xaBranchIsKilledOncePrepared() throws Exception {
+        XASession session = xaSession();
+        Xid xid = xaForward(session);
+        session.getXAResource().prepare(xid);
+        killMaster();
+        session.getXAResource().commit(xid, false);
+        holds(queue("next"), "out");
+        finish(session);
+        holds(queue);
+    }
+
+    /** The client replays the branch's sends but not its acknowledgements. */
+    public void xaBranchIsKilledBetweenEndAndPrepare() throws Exception {
+        XASession session = xaSession();
+        Xid xid = xaForward(session);
+        killMaster();
+        settle(session);
+        int code = raises(XAException.class, () -> session.getXAResource().prepare(xid)).errorCode;
+        check(code >= XAException.XA_RBBASE && code <= XAException.XA_RBEND, "a rollback, not " + code);
+        finish(session);
+        holds(queue("next"));
+        holds(queue, "in");
+    }
+}
