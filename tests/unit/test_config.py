@@ -198,10 +198,10 @@ def test_listener_schemes(scheme, protocol, tls, websocket):
 def test_listener_options_as_activemq_writes_them():
     listener = parse_listener(
         "ssl://127.0.0.1:1?MAXIMUMconnections=5&amp;wireformat.maxFrameSize=1048576"
-        "&transport.needClientAuth=true&transport.tcpNoDelay=true"
+        "&transport.needClientAuth=true&transport.tcpNoDelay=true&amqpIdleTimeout=0"
     )
     assert (listener.max_connections, listener.max_frame_size) == (5, MB)
-    assert listener.need_client_auth
+    assert (listener.need_client_auth, listener.max_inactivity_ms) == (True, 0)
     assert listener.ignored == ("transport.tcpnodelay",)
 
 

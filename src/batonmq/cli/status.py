@@ -29,7 +29,9 @@ def status(admin: AdminClient, as_json: bool) -> None:
     width = max(map(len, reply), default=0)
     for key, value in reply.items():
         click.echo(f"{printable(key):{width}}  {_plain(value)}")
-    if destinations:
+    if destinations is None:
+        click.echo("\nDestinations are shown to members of admins: give --user and --password.")
+    elif destinations:
         click.echo()
         _print_table(destinations)
 

@@ -67,12 +67,13 @@ class AsyncClient:
             tls = ssl.create_default_context()
         if not (heartbeat == 0 or 0.01 <= heartbeat <= 3600):
             raise Refused(f"heartbeat is {heartbeat}; give 0.01 to 3600 seconds, or 0 for none")
-        given = {"login": user, "passcode": password, "client-id": client_id}
+        self._prefix = secrets.token_hex(10)
+        # With a client id and its token, a new connection ends a half-open one, which would
+        # otherwise keep its messages and might still commit.
+        given = {"login": user, "passcode": password, "client-id": client_id or self._prefix}
         headers = user_headers({name: text for name, text in given.items() if text is not None})
-        # Unlike the prefix of our message ids, this is never shown to other clients.
         headers["batonmq-token"] = secrets.token_hex(16)
         self._has_client_id = bool(client_id)
-        self._prefix = secrets.token_hex(10)
         self._numbers = itertools.count(1)
         self._outbox = Outbox()
         self._link = Link(policy, Greeting(headers, heartbeat, tls), self._outbox.fail)

@@ -25,6 +25,9 @@ _OPTIONS: Final = (
     "needClientAuth",
     "wantClientAuth",
 )
+_ALIASES: Final = dict.fromkeys(
+    ("wireformat.idletimeout", "amqpidletimeout"), "wireFormat.maxInactivityDuration"
+)
 # ActiveMQ's tuning of Java sockets, threads and codecs. Leaving one out changes no promise.
 _HARMLESS: Final = frozenset(
     """allowLinkStealing backlog closeAsync connectAttemptTimeout connectionTimeout daemon
@@ -33,13 +36,14 @@ _HARMLESS: Final = frozenset(
     keepAliveResponseRequired logWriterName minmumWireFormatVersion protocolDetectionTimeOut
     reuseAddress soLinger soTimeout soWriteTimeout socketBufferSize stackSize startLogging
     tcpNoDelay threadName trace typeOfService useInactivityMonitor useKeepAlive useLocalHost
-    useQueueForAccept wireFormat.cacheEnabled wireFormat.cacheSize wireFormat.idleTimeout
+    useQueueForAccept wireFormat.cacheEnabled wireFormat.cacheSize
     wireFormat.maxAmqpFrameSize wireFormat.maxFrameSizeEnabled
     wireFormat.maxInactivityDurationInitalDelay wireFormat.prefixPacketSize
     wireFormat.sizePrefixDisabled wireFormat.stackTraceEnabled wireFormat.tcpNoDelayEnabled
     wireFormat.tightEncodingEnabled amqpCredits amqpDuplicateDetection amqpLowCredits
     amqpMinLargeMessageSize batchDelay directDeliver tcpReceiveBufferSize tcpSendBufferSize
-    useEpoll useKQueue""".lower().split()
+    useEpoll useKQueue transformer producerCredit prefetch
+    wireFormat.allowNonSaslConnections""".lower().split()
 )
 MIN_FRAME_SIZE: Final = 1 * KB
 
@@ -50,7 +54,7 @@ class Listener:
     protocol: str  # "stomp", "mqtt", "amqp", or "auto" to tell by the first bytes.
     max_connections: int = 10_000
     max_frame_size: int = 100 * MB
-    max_inactivity_ms: int = 30_000  # For OpenWire; 0 expects no keep-alives.
+    max_inactivity_ms: int = 30_000  # For OpenWire and AMQP; 0 expects no keep-alives.
     tls: bool = False
     websocket: bool = False
     need_client_auth: bool = False
@@ -92,7 +96,7 @@ def parse_listener(text: str) -> Listener:
 
 
 def _sort_options(uri: Uri) -> tuple[dict[str, str], tuple[str, ...]]:
-    spellings = {name.lower(): name for name in _OPTIONS}
+    spellings = {name.lower(): name for name in _OPTIONS} | _ALIASES
     options, ignored = {}, []
     for given, value in uri.options.items():
         name = given.removeprefix("transport.")
