@@ -18,6 +18,9 @@ class Call(NamedTuple):
     name: str
     path: str
 
+    def matches(self, names, path):
+        return (names is None or self.name in names) and path in self.path
+
 
 @dataclass(eq=False)
 class Handle:
@@ -30,7 +33,8 @@ class Handle:
 class Trap:
     """Runs `action` just before a call. It may return an error number for that call to raise."""
 
-    matches: object
+    calls: tuple[str, ...] | None
+    path: str
     action: object
     skip: int = 0
     sprung: Call | None = None
@@ -58,15 +62,12 @@ class SimDisk:
     # Faults.
 
     def trap(self, action, calls=None, path="", skip=0):
-        def matches(call):
-            return (calls is None or call.name in calls) and path in call.path
-
-        self._traps.append(Trap(matches, action, skip))
+        self._traps.append(Trap(calls, path, action, skip))
         return self._traps[-1]
 
-    def stall(self, calls=None):
+    def stall(self, calls=None, path=""):
         self._world.tell(f"the disk of {self.process} hangs on {calls or 'every call'}")
-        self._stalled = lambda call: calls is None or call.name in calls
+        self._stalled = lambda call: call.matches(calls, path)
 
     def heal(self):
         if self._stalled or self.unmounted or self.broken:
@@ -268,7 +269,7 @@ class SimDisk:
         return call.path
 
     def _spring(self, call):
-        for trap in [trap for trap in self._traps if trap.matches(call)]:
+        for trap in [trap for trap in self._traps if call.matches(trap.calls, trap.path)]:
             trap.skip -= 1
             if trap.skip < 0 and trap in self._traps:
                 self._traps.remove(trap)

@@ -33,6 +33,7 @@ class Member:
         self.address = name, PORT
         self.ha = {}  # Settings, for its next start.
         self.process = self.disk = self.node = None
+        self.left_open = None  # After an orderly stop.
 
     def __repr__(self):
         return self.name
@@ -85,6 +86,7 @@ class Member:
         doors = _Doors(config, me, _AnyLogin(), None)
         self.node = Node(config, journal, locker, me, doors, process.wall_clock)
         await self.node.run()
+        self.left_open = self.disk.open_paths
         process.world.after(0, process.kill)
 
 
