@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from functools import partial
 
 from batonmq.ha.locker import LockState
 from batonmq.journal.base import Batch, Unavailable
@@ -57,7 +58,7 @@ class Master:
 async def history(journal, after=ORIGIN):
     batches = []
     while True:
-        tail = await persistently(lambda: journal.follow(batches[-1].end if batches else after))
+        tail = await persistently(partial(journal.follow, batches[-1].end if batches else after))
         batches += tail.batches
         if tail.caught_up:
             return batches

@@ -37,7 +37,7 @@ class _Link:
 
 class Proxy:
     def __init__(self, target_port):
-        self._target = (HOST, target_port)
+        self.target = (HOST, target_port)
         self._listener = socket.create_server((HOST, 0))
         self.port = self._listener.getsockname()[1]
         self.requests = 0  # Reads from clients, which is round trips when requests are small.
@@ -102,7 +102,7 @@ class Proxy:
             threading.Thread(target=self._serve, args=(client,), daemon=True).start()
 
     def _serve(self, client):
-        with client, contextlib.suppress(OSError), socket.create_connection(self._target) as server:
+        with client, contextlib.suppress(OSError), socket.create_connection(self.target) as server:
             link = _Link(client, server)
             for end in (client, server):
                 end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

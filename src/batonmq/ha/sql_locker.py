@@ -21,6 +21,7 @@ from batonmq.model.errors import BatonError
 
 POLL_PERIOD: Final = 0.05
 PRESENCE_CHECK_PERIOD: Final = 0.1
+_OFFERS_PER_LEASE: Final = 4
 
 TABLES: Final = TableSet(
     "lock",
@@ -46,6 +47,7 @@ class SqlLocker:
         self._presence = _Presence(Session(self._url, lease, patient=True), holder)
         self._crash = _CrashWatch(self._url.crash_grace)
         self._prepared = False
+        self._offered = (Offer.NONE, 0.0)  # And until when it need not be written again.
 
     def __str__(self) -> str:
         return str(self._url)
@@ -95,14 +97,19 @@ class SqlLocker:
 
     async def release(self, state: LockState) -> None:
         await self._prepare()
-        await self._session.query(
-            "UPDATE {prefix}lock SET state = $2 WHERE " + _OURS, self._presence.key, state.value
-        )
-        await self._presence.stop_keeping()
+        sql = "UPDATE {prefix}lock SET state = $2 WHERE " + _OURS
+        try:
+            await self._session.query(sql, self._presence.key, state.value)
+        finally:
+            await self._presence.stop_keeping()
 
     async def offer(self, offer: Offer) -> None:
         await self._prepare()
         await self._presence.show()
+        asked_at = time.monotonic()
+        if offer is self._offered[0] and asked_at < self._offered[1]:
+            return  # Each write costs the database a sync.
+        self._offered = (offer, 0.0)
         await self._session.query(
             "INSERT INTO {prefix}offers VALUES ($1, $1, $2, {now} + $3) "
             "{upsert} offer = $2, expires = {now} + $3",
@@ -110,6 +117,7 @@ class SqlLocker:
             int(offer),
             self._lease_ms,
         )
+        self._offered = (offer, asked_at + self._lease_ms / 1000 / _OFFERS_PER_LEASE)
 
     async def best_offer(self) -> Offer:
         await self._prepare()

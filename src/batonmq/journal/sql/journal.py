@@ -67,6 +67,10 @@ class SqlJournal:
         """The checked batches of a kept segment. Raises `LeftBehind` if it was deleted."""
         return self._reader.read_segment(number)
 
+    async def segment_image(self, number: int) -> bytes:
+        """A segment's bytes at their offsets, unchecked, with zeros where rows are missing."""
+        return await self._reader.segment_image(number)
+
     async def segments(self) -> dict[int, int]:
         return {number: segment.size for number, segment in (await self._reader.segments()).items()}
 

@@ -87,6 +87,15 @@ class Reader:
                 yield batch
             position = batches[-1].end
 
+    async def segment_image(self, number: int) -> bytes:
+        segment = (await self.segments()).get(number)
+        image = bytearray(segment.size if segment else 0)
+        first = number << SEGMENT_SHIFT
+        for start in range(first, first + len(image), READ_BUDGET):
+            for at, data in await self._rows(start, first + len(image)):
+                image[at - first : at - first + len(data)] = data
+        return bytes(image)
+
     async def read(self, spans: Sequence[Span]) -> list[bytes]:
         ranges = _merge(spans)
         found = await self._fetch(ranges)
@@ -98,14 +107,16 @@ class Reader:
             result.append(found[index][skip : skip + size])
         return result
 
-    async def _batches_at(self, start: int, limit: int) -> list[Batch]:
-        """Whole batches from exactly `start`, within its segment and below `limit`."""
-        rows = await self._session.query(
+    async def _rows(self, start: int, limit: int) -> Sequence[Row]:
+        return await self._session.query(
             "SELECT at, data FROM {prefix}batches WHERE at >= $1 AND at < $2 ORDER BY at",
             start,
             min(start + READ_BUDGET, limit),
         )
-        data = _unbroken(rows, start)
+
+    async def _batches_at(self, start: int, limit: int) -> list[Batch]:
+        """Whole batches from exactly `start`, within its segment and below `limit`."""
+        data = _unbroken(await self._rows(start, limit), start)
         batches: list[Batch] = []
         position = start
         while (offset := position - start) < len(data):
