@@ -3,7 +3,8 @@
 import socket
 
 from batonmq.wire.openwire import commands as c
-from batonmq.wire.openwire.codec import Decoder, Encoder
+from batonmq.wire.openwire.decoder import Decoder
+from batonmq.wire.openwire.encoder import Encoder
 from batonmq.wire.openwire.format import WireFormat, agree, announce
 from tests.support.brokers import PATIENCE
 

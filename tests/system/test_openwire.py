@@ -7,8 +7,8 @@ import pytest
 
 from batonmq.model.selector import MAX_DEPTH
 from batonmq.wire.openwire import commands as c
-from batonmq.wire.openwire.codec import Encoder
 from batonmq.wire.openwire.commands import TransactionStep as Step
+from batonmq.wire.openwire.encoder import Encoder
 from batonmq.wire.openwire.fields import Throwable
 from batonmq.wire.openwire.format import WireFormat, announce
 from tests.support.brokers import PATIENCE

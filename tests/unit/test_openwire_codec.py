@@ -2,20 +2,24 @@ import struct
 import tracemalloc
 import zlib
 from functools import cache
+from unittest.mock import patch
 
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from batonmq.model.errors import ProtocolError
 from batonmq.model.message import BodyKind, Encoding, Message
 from batonmq.model.values import Byte, Char, Float, Int, Short
-from batonmq.wire.openwire import body
+from batonmq.wire.openwire import body, decoder, kinds
 from batonmq.wire.openwire import commands as c
-from batonmq.wire.openwire.codec import Decoder, Encoder, Unencodable
-from batonmq.wire.openwire.fields import Kind, Structure, Throwable, plan_of
+from batonmq.wire.openwire.decoder import Decoder
+from batonmq.wire.openwire.encoder import Encoder, Unencodable
+from batonmq.wire.openwire.fields import Structure, Throwable, plan_of
 from batonmq.wire.openwire.format import WireFormat, agree, announce
 from batonmq.wire.openwire.primitives import decode_map, decode_stream, encode_map, encode_stream
+from batonmq.wire.openwire.shapes import shape_of
 from batonmq.wire.openwire.text import decode_text, encode_text
 
 patiently = settings(deadline=None, max_examples=60, suppress_health_check=list(HealthCheck))
@@ -27,15 +31,15 @@ def signed(bits):
 
 TEXT = st.text(max_size=5) | st.just("🚚\0")
 LEAVES = {
-    Kind.LONG: signed(64) | st.sampled_from([0, 0xFFFF, 0x10000, 0xFFFFFFFF, 0x100000000]),
-    Kind.BOOLEAN: st.booleans(),
-    Kind.STRING: st.none() | TEXT,
-    Kind.INT: signed(32),
-    Kind.BYTES: st.none() | st.binary(max_size=5),
-    Kind.BYTE: signed(8),
-    Kind.ARRAY: st.none() | st.lists(st.none() | st.builds(c.BrokerId, TEXT)).map(tuple),
-    Kind.THROWABLE: st.none() | st.builds(Throwable, TEXT, st.none() | TEXT),
-    Kind.MAGIC: st.just(c.MAGIC),
+    kinds.LONG: signed(64) | st.sampled_from([0, 0xFFFF, 0x10000, 0xFFFFFFFF, 0x100000000]),
+    kinds.BOOLEAN: st.booleans(),
+    kinds.STRING: st.none() | TEXT,
+    kinds.INT: signed(32),
+    kinds.BYTES: st.none() | st.binary(max_size=5),
+    kinds.BYTE: signed(8),
+    kinds.ARRAY: st.none() | st.lists(st.none() | st.builds(c.BrokerId, TEXT)).map(tuple),
+    kinds.THROWABLE: st.none() | st.builds(Throwable, TEXT, st.none() | TEXT),
+    kinds.MAGIC: st.just(c.MAGIC),
 }
 
 
@@ -52,7 +56,7 @@ def instances(holds, version):
 @cache
 def built(cls, version):
     def field(kind, holds):
-        if kind == Kind.ABSENT:
+        if kind == kinds.ABSENT:
             return st.just(holds)
         return LEAVES[kind] if kind in LEAVES else instances(holds, version)
 
@@ -72,11 +76,11 @@ def conversations(draw):
 
 
 def decode(wire, *chunks):
-    decoder, commands = Decoder(1 << 20), []
-    decoder.use(wire)
+    reader, commands = Decoder(1 << 20), []
+    reader.use(wire)
     for chunk in chunks:
-        decoder.feed(chunk)
-        commands += iter(decoder.next_command, None)
+        reader.feed(chunk)
+        commands += iter(reader.next_command, None)
     return commands
 
 
@@ -106,6 +110,32 @@ def test_damaged_frames_raise_only_protocol_errors(conversation, random):
         except ProtocolError:
             continue
         assert all(isinstance(command, Structure) for command in commands)
+
+
+@patiently
+@given(st.integers(9, 12), st.data(), st.randoms(use_true_random=True))
+def test_shapes_read_what_the_plain_decoder_reads(version, data, random):
+    wire = WireFormat(version, True, 1024)
+    cls = data.draw(st.sampled_from([c.TextMessage, c.MessageAck, c.TransactionInfo]))
+    unusual = {"reply_to", "data", "broker_path", "cluster", "poison_cause"}
+    blanks = dict.fromkeys(unusual.intersection(cls.__struct_fields__))
+    command = replace(data.draw(built(cls, version)), **blanks)
+    first, again = map(Encoder(wire).encode, [command] * 2)
+    assert shape_of(again[4 : 6 + again[5]], version) is not None
+    assert decode(wire, first, again) == [command] * 2
+
+    def outcome(damaged):
+        try:
+            return decode(wire, first, damaged)
+        except ProtocolError:
+            return None
+
+    for _ in range(30):
+        damaged = bytearray(again)
+        damaged[random.randrange(3, len(again))] = random.randrange(256)
+        with patch.object(decoder, "shape_of", return_value=None):
+            expected = outcome(bytes(damaged))
+        assert outcome(bytes(damaged)) == expected
 
 
 def test_known_frames():

@@ -10,7 +10,8 @@ from batonmq.protocols.base import LOGIN_BYTES, Handler, Peer
 from batonmq.protocols.openwire.connection import Connection
 from batonmq.protocols.openwire.replies import Replies
 from batonmq.wire.openwire import commands as wire
-from batonmq.wire.openwire.codec import Decoder, Encoder
+from batonmq.wire.openwire.decoder import Decoder
+from batonmq.wire.openwire.encoder import Encoder
 from batonmq.wire.openwire.fields import Structure
 from batonmq.wire.openwire.format import WireFormat, agree, announce
 

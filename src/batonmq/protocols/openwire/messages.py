@@ -14,8 +14,8 @@ from batonmq.protocols.openwire.replies import MalformedMessage
 from batonmq.wire.bodies import content_of
 from batonmq.wire.openwire import commands as wire
 from batonmq.wire.openwire.body import encode_body, pack_native, unpack_native
-from batonmq.wire.openwire.codec import MAX_STRING_BYTES
 from batonmq.wire.openwire.commands import BlobMessage, DestinationChange, JmsMessage
+from batonmq.wire.openwire.encoder import MAX_STRING_BYTES
 from batonmq.wire.openwire.primitives import decode_map, encode_map
 from batonmq.wire.openwire.text import encode_text
 

@@ -5,8 +5,8 @@ from typing import Final
 from batonmq.model import errors
 from batonmq.model.errors import BatonError, Refused
 from batonmq.protocols.base import Peer
-from batonmq.wire.openwire.codec import Encoder
 from batonmq.wire.openwire.commands import Command, ConnectionFault, ExceptionResponse, Response
+from batonmq.wire.openwire.encoder import Encoder
 from batonmq.wire.openwire.fields import Throwable
 from batonmq.wire.openwire.format import WireFormat
 

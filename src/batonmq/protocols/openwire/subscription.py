@@ -12,7 +12,6 @@ from batonmq.model.message import Message
 from batonmq.protocols.openwire import names
 from batonmq.protocols.openwire.messages import to_wire, with_short_headers
 from batonmq.protocols.openwire.replies import Replies
-from batonmq.wire.openwire.codec import Unencodable
 from batonmq.wire.openwire.commands import (
     AckType,
     ConsumerInfo,
@@ -21,6 +20,7 @@ from batonmq.wire.openwire.commands import (
     MessageId,
     XaTransactionId,
 )
+from batonmq.wire.openwire.encoder import Unencodable
 
 _NOTHING_DELIVERED: Final = -1
 

@@ -59,8 +59,11 @@ class Transactions:
             if isinstance(key, XaTransactionId) and self._xa.is_echo(key):
                 return
             raise UnknownTransaction("a message names a transaction that is not open; begin one")
-        with transaction.failing_on_refusal():
+        try:
             transaction.send(*from_wire(sent))
+        except Refused as refusal:
+            transaction.failure = transaction.failure or refusal
+            raise
         if self._trails and (trail := self._trails.get(key)) and sent.message_id.producer:
             trail.last_command = sent.command_id
             trail.sessions.add(sent.message_id.producer.session)

@@ -7,7 +7,6 @@ from batonmq.core.session import Session
 from batonmq.core.transaction import Transaction
 from batonmq.model.errors import Refused, UnknownTransaction
 from batonmq.protocols.openwire.replies import Replies, XaError
-from batonmq.wire.openwire.codec import MAX_ITEMS
 from batonmq.wire.openwire.commands import (
     DataArrayResponse,
     IntegerResponse,
@@ -15,6 +14,7 @@ from batonmq.wire.openwire.commands import (
     TransactionStep,
     XaTransactionId,
 )
+from batonmq.wire.openwire.decoder import MAX_ITEMS
 
 XA_OK: Final = 0
 XA_RDONLY: Final = 3

@@ -380,3 +380,5 @@ def _tagged(base: type[Structure]) -> dict[int, type[Structure]]:
 
 
 STRUCTURES: Final = _tagged(Structure)
+# When nested in the tight encoding, these take one more flag.
+SELF_CONTAINED: Final = frozenset(_tagged(JmsMessage) | _tagged(WireFormatInfo))

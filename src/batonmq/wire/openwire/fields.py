@@ -1,25 +1,14 @@
 """The vocabulary in which commands are described, and the plans the codec makes of them."""
 
-from enum import IntEnum
+from collections.abc import Iterator
 from functools import cache
-from typing import Annotated, Any, NamedTuple, TypeAlias, TypeVar, get_args, get_type_hints
+from typing import Annotated, Any, Final, NamedTuple, TypeAlias, TypeVar, get_args, get_type_hints
 
 from msgspec import Struct
 
+from batonmq.wire.openwire import kinds
 
-class Kind(IntEnum):
-    CACHED = 0  # A structure that is sent once and then named by a number.
-    LONG = 1
-    BOOLEAN = 2
-    STRING = 3
-    INT = 4
-    NESTED = 5
-    BYTES = 6
-    ARRAY = 7
-    BYTE = 8
-    THROWABLE = 9
-    MAGIC = 10
-    ABSENT = 11  # Not in this version, so it keeps its default.
+NOT_CACHED: Final = -1  # In place of a slot in the cache.
 
 
 class Since(NamedTuple):
@@ -38,17 +27,17 @@ class Throwable(Struct, frozen=True):
 
 
 T = TypeVar("T")
-Boolean: TypeAlias = Annotated[bool, Kind.BOOLEAN]
-Int8: TypeAlias = Annotated[int, Kind.BYTE]
-Int32: TypeAlias = Annotated[int, Kind.INT]
-Int64: TypeAlias = Annotated[int, Kind.LONG]
-String: TypeAlias = Annotated[str | None, Kind.STRING]
-Bytes: TypeAlias = Annotated[bytes | None, Kind.BYTES]
-Magic: TypeAlias = Annotated[bytes, Kind.MAGIC]
-Failure: TypeAlias = Annotated[Throwable | None, Kind.THROWABLE]
-Array: TypeAlias = Annotated[tuple[Structure | None, ...] | None, Kind.ARRAY]
-Nested: TypeAlias = Annotated[T, Kind.NESTED]
-Cached: TypeAlias = Annotated[T, Kind.CACHED]
+Boolean: TypeAlias = Annotated[bool, kinds.BOOLEAN]
+Int8: TypeAlias = Annotated[int, kinds.BYTE]
+Int32: TypeAlias = Annotated[int, kinds.INT]
+Int64: TypeAlias = Annotated[int, kinds.LONG]
+String: TypeAlias = Annotated[str | None, kinds.STRING]
+Bytes: TypeAlias = Annotated[bytes | None, kinds.BYTES]
+Magic: TypeAlias = Annotated[bytes, kinds.MAGIC]
+Failure: TypeAlias = Annotated[Throwable | None, kinds.THROWABLE]
+Array: TypeAlias = Annotated[tuple[Structure | None, ...] | None, kinds.ARRAY]
+Nested: TypeAlias = Annotated[T, kinds.NESTED]
+Cached: TypeAlias = Annotated[T, kinds.CACHED]
 
 # A field's kind, and the classes it may hold (or, if it is absent, its default).
 Step: TypeAlias = tuple[int, Any]
@@ -63,7 +52,15 @@ def plan_of(structure: type[Structure], version: int) -> tuple[Step, ...]:
     for name in names:
         holds, kind, *since = get_args(hints[name])
         if since and version < since[0].version:
-            steps.append((int(Kind.ABSENT), default_of[name]))
+            steps.append((kinds.ABSENT, default_of[name]))
         else:
-            steps.append((int(kind), get_args(holds) or holds))
+            steps.append((kind, get_args(holds) or holds))
     return tuple(steps)
+
+
+_BITS: Final = [bytes(byte >> bit & 1 for bit in range(8)) for byte in range(256)]
+
+
+def flags_of(packed: bytes) -> Iterator[int]:
+    """The flags that lead a tight frame, lowest bit first."""
+    return iter(b"".join([_BITS[byte] for byte in packed]))

@@ -38,14 +38,20 @@ _LONG_HEAD: Final = struct.Struct(">Bi").pack
 
 
 def decode_map(data: bytes) -> dict[str, Value]:
-    return _Reader(data).map(0) or {}
+    try:
+        return _Reader(data).map(0) or {}
+    except (struct.error, IndexError):
+        raise _cut_short() from None
 
 
 def decode_stream(data: bytes) -> list[Value]:
     reader, values = _Reader(data), []
-    while reader.at < len(data):
-        reader.spend(1)
-        values.append(reader.value(0))
+    try:
+        while reader.at < len(data):
+            reader.spend(1)
+            values.append(reader.value(0))
+    except (struct.error, IndexError):
+        raise _cut_short() from None
     return values
 
 
@@ -79,20 +85,23 @@ class _Reader:
         count = self._count(depth)
         if count < 0:
             return None
-        return {decode_text(self._sized(2)): self.value(depth) for _ in range(count)}
+        return {self._short_text(): self.value(depth) for _ in range(count)}
 
     def value(self, depth: int) -> Value:
-        tag = self._take(1)[0]
+        at = self.at
+        tag = self._data[at]
         if number := _NUMBERS.get(tag):
             cls, layout = number
-            return cls(layout.unpack(self._take(layout.size))[0])
+            self.at = at + 1 + layout.size
+            return cls(layout.unpack_from(self._data, at + 1)[0])
+        self.at = at + 1
         match tag:
             case _Tag.STRING:
-                return decode_text(self._sized(2))
+                return self._short_text()
             case _Tag.BIG_STRING:
-                return decode_text(self._sized(4))
+                return decode_text(self._sized())
             case _Tag.BYTES:
-                return self._sized(4)
+                return self._sized()
             case _Tag.NULL:
                 return None
             case _Tag.CHAR:
@@ -110,15 +119,26 @@ class _Reader:
         self.spend(count)
         return count
 
-    def _sized(self, width: int) -> bytes:
-        return self._take(int.from_bytes(self._take(width)))
+    def _short_text(self) -> str:
+        data, start = self._data, self.at + 2
+        end = self.at = start + (data[start - 2] << 8 | data[start - 1])
+        if end > len(data):
+            raise _cut_short()
+        return decode_text(data[start:end])
+
+    def _sized(self) -> bytes:
+        return self._take(int.from_bytes(self._take(4)))
 
     def _take(self, size: int) -> bytes:
         start = self.at
         self.at += size
         if self.at > len(self._data):
-            raise ProtocolError("an OpenWire value is longer than what holds it; check its length")
+            raise _cut_short()
         return self._data[start : self.at]
+
+
+def _cut_short() -> ProtocolError:
+    return ProtocolError("an OpenWire value is longer than what holds it; check its length")
 
 
 def _write_map(out: bytearray, values: Mapping[str, Value], depth: int) -> None:
