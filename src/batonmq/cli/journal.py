@@ -15,6 +15,7 @@ import click
 
 from batonmq.cli.options import defines_option, json_option
 from batonmq.config.load import INSTANCE_FILE, load_config
+from batonmq.config.store_urls import is_database_url
 from batonmq.config.validate import is_url
 from batonmq.journal.base import Damaged, StoreError
 from batonmq.journal.care import dump as dumping
@@ -150,8 +151,10 @@ async def _repair(source: Source, url: str, into: str | None) -> Outcome | None:
 
 
 def _url_of(store: str, defines: dict[str, str]) -> str:
-    if is_url(store):
+    if is_database_url(store):
         return store
+    if is_url(store):
+        raise StoreError("STORE must be a directory, a file, or a postgresql:// or mysql:// URL.")
     is_instance = os.path.isfile(os.path.join(store, INSTANCE_FILE))
     if os.path.isfile(store) or (is_instance and not os.path.isdir(os.path.join(store, EPOCHS))):
         return load_config(store, defines).store.url
@@ -207,7 +210,7 @@ def _show_outcome(outcome: Outcome) -> None:
     for line in gone[:_LINES_SHOWN]:
         click.echo(f"Gone: {line}")
     if len(gone) > _LINES_SHOWN:
-        click.echo(f"... and {len(gone) - _LINES_SHOWN:,} more.")
+        click.echo(f"... and {len(gone) - _LINES_SHOWN:,} more, which repair.json lists.")
     if not gone:
         click.echo("Nothing was lost.")
     if outcome.gaps:
@@ -215,7 +218,7 @@ def _show_outcome(outcome: Outcome) -> None:
     if ORPHANS in outcome.messages:
         click.echo(f"Messages of subscriptions that are no longer known are in {ORPHANS}.")
     if outcome.old_files:
-        click.echo(f"The old files, and this list in full, are in {outcome.old_files}.")
+        click.echo(f"The old files, and repair.json, are in {outcome.old_files}.")
 
 
 def _describe(gap: Gap) -> str:
@@ -224,4 +227,6 @@ def _describe(gap: Gap) -> str:
         return f"{what}, with any messages numbered above {gap.after_number}"
     if gap.before_number == gap.after_number + 1:
         return f"{what}, with no new message"
+    if gap.before_number == gap.after_number + 2:
+        return f"{what}, with any message numbered {gap.after_number + 1}"
     return f"{what}, with any messages numbered {gap.after_number + 1} to {gap.before_number - 1}"

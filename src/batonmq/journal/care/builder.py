@@ -1,5 +1,6 @@
 """Writes a whole new directory store. It has no id, and so is no store, until it is complete."""
 
+import shutil
 from collections.abc import Iterable
 from typing import Final, NamedTuple, Self
 
@@ -8,7 +9,7 @@ from batonmq.journal.directory import layout
 from batonmq.journal.directory.checkpoints import checkpoint_pieces
 from batonmq.journal.directory.epochs import Seal, publish_seal
 from batonmq.journal.directory.folder import CREATE_NEW, make_path
-from batonmq.journal.directory.identity import Store, lay_out, write_id
+from batonmq.journal.directory.identity import DIRECTORIES, Store, lay_out, write_id
 from batonmq.journal.directory.segment import segment_header
 from batonmq.journal.disk import Disk
 from batonmq.journal.format import pack_header
@@ -41,9 +42,12 @@ class StoreBuilder:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, failure: object, *_: object) -> None:
         if self._file is not None:
             self._disk.close(self._file)
+        if failure:  # It was empty, so all that it holds is ours.
+            for name in DIRECTORIES:
+                shutil.rmtree(self._store.where(name), ignore_errors=True)
         self._store.close()
 
     def add(self, batch: Batch) -> None:

@@ -1,6 +1,7 @@
 """Writes what was salvaged as a new store, which holds nothing but waiting messages and facts."""
 
 import time
+from copy import copy
 from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Final
@@ -70,15 +71,22 @@ class Rebuild:
         await self._copy_messages(progress)
         self._log.write(Checkpointing())
         self._flush()
-        self._state.identities, self._state.takeovers = old.identities, old.takeovers
-        self._state.last_number = max(self._state.last_number, old.last_number)
-        if self._salvage.gaps:
-            self._state.last_number += _NUMBERS_SKIPPED
-        checkpoint = Checkpoint(self._log.end, self._epoch)
-        self._builder.set_checkpoint(checkpoint, take_snapshot(self._state))
+        self._builder.set_checkpoint(
+            Checkpoint(self._log.end, self._epoch), take_snapshot(self._final_state())
+        )
         self._builder.finish()
         counts = {queue: log.count for queue, log in self._state.backlogs.items() if log.count}
         return Outcome(path, counts, self._lost, self._salvage.gaps)
+
+    def _final_state(self) -> State:
+        """All that was salvaged, such as identities, with the messages where they now lie."""
+        final, written = copy(self._salvage.state), self._state
+        final.declared, final.backlogs = written.declared, written.backlogs
+        final.usage, final.records = written.usage, written.records
+        final.last_number = max(final.last_number, written.last_number)
+        if self._salvage.gaps:
+            final.last_number += _NUMBERS_SKIPPED
+        return final
 
     async def _copy_messages(self, progress: Progress) -> None:
         done, total = 0, sum(backlog.size for backlog in self._salvage.state.backlogs.values())

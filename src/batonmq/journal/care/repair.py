@@ -42,7 +42,10 @@ async def salvage_into(
         salvage = Salvage(wreck, progress)
         await salvage.run(confirmed)
         rebuild = Rebuild(wreck, salvage, builder, max(epoch, salvage.epoch + 1))
-        return await rebuild.run(path, progress)
+        outcome = await rebuild.run(path, progress)
+    with Folder(Disk(), path) as folder:
+        folder.publish(REPORT, [msgspec.json.encode(outcome)])
+    return outcome
 
 
 def refuse_if_held(path: str) -> None:
@@ -58,7 +61,7 @@ async def repair_directory(
         if not into and (store.has(_BUILT) or store.has(f"{_MOVING_IN}/{layout.IDENTITY}")):
             aside = _swap(store)
             outcome = msgspec.json.decode(store.read(f"{aside}/{REPORT}") or b"", type=Outcome)
-            return replace(outcome, old_files=store.where(aside))
+            return replace(outcome, store=path, old_files=store.where(aside))
         store.id = recover_id(store)
         if into:
             wreck = DirectoryWreck(store)
@@ -71,14 +74,13 @@ async def repair_directory(
             wreck = DirectoryWreck(store)
             building = store.where(_BUILDING)
             outcome = await salvage_into(wreck, building, progress, wreck.confirmed, epoch)
-            outcome.store = path
-            store.publish(f"{_ASIDE}/{REPORT}", [msgspec.json.encode(outcome)])
+            store.rename(f"{_BUILDING}/{REPORT}", f"{_ASIDE}/{REPORT}")
         except BaseException:
             _put_back(store)
             raise
         store.rename(_BUILDING, _BUILT)
         store.sync_directory()
-        return replace(outcome, old_files=store.where(_swap(store)))
+        return replace(outcome, store=path, old_files=store.where(_swap(store)))
 
 
 def _refuse_if_held(store: Store, epoch: int) -> None:

@@ -21,6 +21,7 @@ _SMALL_BATCH: Final = 64 << 10  # Beyond it, writing twice costs more than the m
 
 class Appender:
     def __init__(self, store: Store, seal: Seal, space: Space) -> None:
+        self.seal = seal
         self.confirmed = seal.end
         self._store = store
         self._disk = store.disk

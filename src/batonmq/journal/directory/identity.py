@@ -21,6 +21,8 @@ from batonmq.journal.directory.layout import (
 from batonmq.journal.disk import Disk
 from batonmq.journal.format import damage
 
+DIRECTORIES: Final = (EPOCHS, SEGMENTS, CHECKPOINTS, LOCKS)
+
 _FOREIGN_DATA: Final = {
     "ActiveMQ (KahaDB)": re.compile(r"db\.data|db\.redo|db-[0-9]+\.log"),
     "Artemis": re.compile(r"(active|hornet)m?q-.*\.(amq|hq|bindings)|server\.lock"),
@@ -152,9 +154,15 @@ def _create(folder: Folder, *, allowed: bool) -> str:
 
 
 def lay_out(folder: Folder) -> None:
-    for name in (EPOCHS, SEGMENTS, CHECKPOINTS, LOCKS):
+    for name in DIRECTORIES:
         folder.make_directory(name)
     folder.sync_directory()
+
+
+def restore_directories(folder: Folder) -> None:
+    """Some ways of copying a store leave out its empty directories."""
+    if not all(map(folder.has, DIRECTORIES)):
+        lay_out(folder)
 
 
 def write_id(folder: Folder, store_id: str) -> None:

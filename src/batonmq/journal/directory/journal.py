@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from itertools import groupby
 from typing import TypeVar
@@ -14,7 +14,7 @@ from batonmq.journal.directory.checkpoints import list_checkpoints, read_parts
 from batonmq.journal.directory.epochs import Seal, View
 from batonmq.journal.directory.folder import reaching
 from batonmq.journal.directory.identity import Store, enter, find_store
-from batonmq.journal.directory.layout import FILE_HEADER_SIZE
+from batonmq.journal.directory.layout import FILE_HEADER_SIZE, segment_name
 from batonmq.journal.directory.reader import (
     READ_BUDGET,
     gone,
@@ -23,6 +23,7 @@ from batonmq.journal.directory.reader import (
     read_tail,
     segment_sizes,
 )
+from batonmq.journal.directory.segment import segment_header
 from batonmq.journal.directory.space import Space
 from batonmq.journal.directory.writer import DirectoryWriter
 from batonmq.journal.disk import Disk
@@ -39,6 +40,7 @@ class DirectoryJournal:
         self._disk = disk or Disk()
         self._store_id = ""
         self._view: View | None = None
+        self._led: Appender | None = None  # Of the last epoch that this broker began.
 
     @property
     def store_id(self) -> str:
@@ -76,7 +78,9 @@ class DirectoryJournal:
         return await self.visit(lambda store: read_tail(store, self._look(store), after))
 
     async def read(self, spans: Sequence[Span]) -> list[bytes]:
-        return await self.visit(partial(self._read, spans))
+        return await self._disk.run(
+            lambda: self._read_as_master(spans) or self._visit(partial(self._read, spans))
+        )
 
     async def segments(self) -> dict[int, int]:
         return await self.visit(lambda store: segment_sizes(store, self._look(store).seal))
@@ -120,10 +124,28 @@ class DirectoryJournal:
     def _read_on(self, position: int, store: Store) -> list[Batch]:
         return read_on(store, self._look(store).seal, position)
 
+    def _read_as_master(self, spans: Sequence[Span]) -> list[bytes] | None:
+        """Half the system calls, since a master knows its files. Any surprise goes the long way."""
+        led = self._led
+        if led is None or not spans or max(spans)[0] >= led.confirmed.position:
+            return None
+        found: list[bytes] = []
+        with suppress(OSError):
+            for number, neighbours in groupby(spans, _segment_of_span):
+                epoch, _ = led.seal.owner(number)
+                file = self._disk.open(None, f"{self.path}/{segment_name(number, epoch)}")
+                try:
+                    header = self._disk.read(file, 0, FILE_HEADER_SIZE)
+                    if header == segment_header(self._store_id, number, epoch):
+                        found += read_spans(self._disk, file, list(neighbours))
+                finally:
+                    self._disk.close(file)
+        return found if list(map(len, found)) == [size for _, size in spans] else None
+
     def _read(self, spans: Sequence[Span], store: Store) -> list[bytes]:
         seal = self._look(store).seal
         found: list[bytes] = []
-        for number, neighbours in groupby(spans, lambda span: segment_of(span[0])):
+        for number, neighbours in groupby(spans, _segment_of_span):
             try:
                 with store.opened(seal.segment_name(number)) as file:
                     found += read_spans(self._disk, file, list(neighbours))
@@ -134,7 +156,7 @@ class DirectoryJournal:
                 raise damage(self.locate(position), "the file ends before this record does")
         return found
 
-    def _take_over(self) -> tuple[Store, Seal, Space, Appender]:
+    def _take_over(self) -> tuple[Store, Space, Appender]:
         with reaching(self.path):
             store, space = enter(self._disk, self.path, self._store_id), Space()
             with ExitStack() as on_failure:
@@ -145,4 +167,9 @@ class DirectoryJournal:
                 on_failure.callback(appender.close)
                 appender.announce()
                 on_failure.pop_all()
-            return store, seal, space, appender
+            self._led = appender
+            return store, space, appender
+
+
+def _segment_of_span(span: Span) -> int:
+    return segment_of(span[0])

@@ -13,7 +13,7 @@ from batonmq.journal.base import Damaged, Deposed
 from batonmq.journal.directory import epochs, layout
 from batonmq.journal.directory.epochs import Mark, Seal
 from batonmq.journal.directory.folder import CREATE_NEW, UNFINISHED
-from batonmq.journal.directory.identity import Store
+from batonmq.journal.directory.identity import Store, restore_directories
 from batonmq.journal.directory.segment import SegmentFile
 from batonmq.journal.directory.space import Space
 from batonmq.journal.format import damage
@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 
 
 def begin_epoch(store: Store, space: Space) -> Seal:
+    space.making_room(store, lambda: restore_directories(store))
     epoch = mark(store, space)
     try:
         old = newest_seal(store, epoch)

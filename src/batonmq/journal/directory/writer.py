@@ -10,7 +10,6 @@ from batonmq.journal.directory import layout
 from batonmq.journal.directory.appender import Appender
 from batonmq.journal.directory.archive import archive_segment
 from batonmq.journal.directory.checkpoints import checkpoint_pieces, list_checkpoints
-from batonmq.journal.directory.epochs import Seal
 from batonmq.journal.directory.folder import Folder, make_path, reaching
 from batonmq.journal.directory.identity import Store
 from batonmq.journal.directory.reader import segment_sizes
@@ -23,11 +22,9 @@ CHECKPOINTS_KEPT: Final = 2
 class DirectoryWriter:
     """Owns `store`. Commits have a thread to themselves; checkpoints and deletions share one."""
 
-    def __init__(
-        self, store: Store, seal: Seal, space: Space, appender: Appender, archive: str | None
-    ) -> None:
+    def __init__(self, store: Store, space: Space, appender: Appender, archive: str | None) -> None:
         self._store = store
-        self._seal = seal
+        self._seal = appender.seal
         self._space = space
         self._appender = appender
         self._archive = archive
