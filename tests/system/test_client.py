@@ -141,7 +141,7 @@ def test_what_the_broker_would_hang_up_on_is_refused_and_never_resent(shared, qu
         with pytest.raises(Refused, match="headers"):
             client.send(queue, "", headers={"large": "x" * 200_000})
         client.send(queue, bytes(2**20), wait=False)
-        with pytest.raises(Refused, match="wait=False"):
+        with pytest.raises(Refused, match="a pipelined send failed"):
             client.flush()
         client.send(queue, "fine")
     assert texts(drain(shared.url, queue)) == ["fine"]
@@ -321,6 +321,7 @@ def test_a_transacted_route_moves_each_message_once_through_kills(brokers):
                     client.send("in", text, wait=False)
                 wait_until(lambda start=start: len(moved) > start + 10)
                 master.kill()
+                brokers.master()
                 master.start()
                 master.wait_for("standby")
             assert texts(take(client.subscribe("out"), len(expected))) == expected

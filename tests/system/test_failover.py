@@ -72,9 +72,9 @@ def test_twenty_kills_under_load_lose_and_double_nothing(brokers):
     for kill in range(20):
         ledgers.append(Ledger(master, f"load{kill}"))
         master.kill()
-        master.start()
         master, standby = standby, master
         master.wait_for("master")
+        standby.start()
         standby.wait_for("standby")
     assert master.status()["epoch"] == 21
     for ledger in ledgers:
@@ -256,12 +256,16 @@ def test_three_brokers_survive_two_deaths(brokers):
 def test_a_store_that_vanishes_is_waited_for_and_never_made_anew(brokers):
     pair = brokers.pair(ha={"lease": "1s"})
     away = brokers.directory / "unmounted"
+
+    def is_waiting_for_the_store(broker):
+        status = broker.status()
+        return not status["ready"] and str(brokers.store) in status["reason"]
+
     with Client(brokers.url) as client:
         client.send("orders", "before")
         brokers.store.rename(away)
         brokers.store.mkdir()  # The bare mount point.
-        wait_until(lambda: not any(broker.status()["ready"] for broker in pair))
-        assert all(str(brokers.store) in broker.status()["reason"] for broker in pair)
+        wait_until(lambda: all(map(is_waiting_for_the_store, pair)), "both to say why they wait")
         brokers.store.rmdir()  # Fails unless it is still empty.
         away.rename(brokers.store)
         client.send("orders", "after")

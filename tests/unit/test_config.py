@@ -243,6 +243,12 @@ def test_check_lists_every_mistake(write):
     assert (result.exit_code, len(json.loads(result.output)["errors"])) == (1, 3)
 
 
+def test_a_misspelt_command_gets_a_suggestion():
+    result = cli("stauts")
+    assert result.exit_code == 2
+    assert "did you mean status?" in result.output
+
+
 def test_create_writes_what_run_reads(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     name = 'b "${2}" \\'

@@ -2,7 +2,10 @@
 
 import asyncio
 import logging
+import shlex
+import shutil
 import signal
+import sys
 import tempfile
 import time
 from collections.abc import Awaitable
@@ -207,9 +210,13 @@ def demo() -> None:
         except asyncio.CancelledError:
             raise click.Abort from None
     console.print("\nRun a pair of your own:\n")
-    for command in (
+    commands = [
         "batonmq create a --shared-store store",
         "batonmq create b --shared-store store --port-offset 100",
         "batonmq run a & batonmq run b &",
-    ):
-        console.print(f"{' ' * INDENT}[cyan]{command}")
+    ]
+    activate = Path(sys.executable).with_name("activate")
+    if shutil.which("batonmq") is None and activate.exists():  # As after `make demo`.
+        commands.insert(0, f"source {shlex.quote(str(activate))}")
+    for command in commands:
+        console.print(f"{' ' * INDENT}[cyan]{escape(command)}", soft_wrap=True)

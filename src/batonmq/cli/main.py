@@ -7,7 +7,8 @@ from typing import Any, Final
 import click
 
 from batonmq import __version__
-from batonmq.model.errors import BatonError
+from batonmq.model.errors import BatonError, quoted
+from batonmq.model.suggest import suggest
 
 # Heading, then command: the module of `batonmq.cli` that defines it, and its line in the help.
 COMMANDS: Final = {
@@ -38,6 +39,8 @@ class _Commands(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _MODULES:
+            if not ctx.resilient_parsing:
+                ctx.fail(f"there is no command {quoted(cmd_name)}; {suggest(cmd_name, _MODULES)}")
             return None
         module = import_module(f"batonmq.cli.{_MODULES[cmd_name]}")
         command: click.Command = getattr(module, cmd_name)

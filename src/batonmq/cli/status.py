@@ -7,7 +7,9 @@ import click
 from batonmq.cli.admin_client import AdminClient
 from batonmq.cli.options import admin_options, json_option
 from batonmq.cli.output import print_json, printable
+from batonmq.config.units import GB, KB, MB, TB
 
+_SIZES: Final = ("limit", "used", "live")
 _COLUMNS: Final = {
     "messages": "Messages",
     "non_persistent": "Non-persistent",
@@ -45,10 +47,19 @@ def _plain(value: Any) -> str:
         case int():
             return f"{value:,}"
         case dict():
-            return ", ".join(f"{printable(key)} {_plain(item)}" for key, item in value.items())
+            return ", ".join(
+                f"{printable(key)} {_rough_size(item) if key in _SIZES else _plain(item)}"
+                for key, item in value.items()
+                if item is not None
+            )
         case list():
             return " ".join(map(_plain, value))
     return printable(value)
+
+
+def _rough_size(size: int) -> str:
+    units = (("TB", TB), ("GB", GB), ("MB", MB), ("KB", KB))
+    return next((f"{size / unit:.1f} {name}" for name, unit in units if size >= unit), f"{size} B")
 
 
 def _print_table(destinations: list[dict[str, Any]]) -> None:

@@ -190,8 +190,8 @@ def producer(
 
     async def send_each(client: AsyncClient) -> None:
         for body in bodies():
-            # A line that says "Sent" is a promise, so it waits for the confirmation.
-            await client.send(run.destination, body, wait=run.verbose, **options)
+            # A line that says "Sent" is a promise, and the first send shows up most mistakes.
+            await client.send(run.destination, body, wait=run.verbose or not run.done, **options)
             await run.passed("Sent", body)
         await client.flush()
 
@@ -234,6 +234,8 @@ def consumer(
 ) -> None:
     """Receive and acknowledge messages."""
     run = _Run(**shared)
+    if durable and not run.client_id:
+        raise click.UsageError("a durable subscription needs an owner; add --client-id")
     if receive_timeout is None and break_on_null:
         receive_timeout = 3000
     patience = None if receive_timeout is None else receive_timeout / 1000

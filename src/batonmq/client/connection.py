@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import logging
 import os
 import re
 import ssl
@@ -14,6 +15,8 @@ from batonmq.model import errors
 from batonmq.model.errors import InvalidClientId, NotAllowed, ProtocolError, Refused, quoted
 from batonmq.model.uri import InvalidUri, Uri, parse_count
 from batonmq.wire.stomp import MAX_HEADER_BYTES, FrameReader, encode_frame
+
+log = logging.getLogger(__name__)
 
 MAX_FRAME_SIZE: Final = 2**31
 MISSED_BEATS: Final = 3
@@ -222,7 +225,10 @@ class Connection(asyncio.Protocol):
         if reply is not None:
             if not reply.done():
                 reply.set_exception((kind or Refused)(text))
-        elif kind in (NotAllowed, InvalidClientId) and self._greeted and not self._greeted.done():
+        elif kind is not None and self._greeted is not None and self._greeted.done():
+            # An ack that asked for no receipt, perhaps of a message that the broker has dropped.
+            log.warning("%s refused a frame: %s", self.uri.address, text)
+        elif kind in (NotAllowed, InvalidClientId) and self._greeted is not None:
             self._greeted.set_exception(kind(text))
         else:
             self.abort(text)

@@ -13,7 +13,7 @@ from batonmq.client.reconnect import ReconnectPolicy, Search
 from batonmq.model.errors import BatonError
 from batonmq.model.uri import Uri
 
-log = logging.getLogger("batonmq.client")
+log = logging.getLogger(__name__)
 
 PRIORITY_PROBE_PERIOD: Final = 1.0
 DISCONNECT_TIMEOUT: Final = 10.0
@@ -98,6 +98,9 @@ class Link:
                 connection = await self._better_than(connection) or await self._replace(connection)
         except BatonError as error:
             self._end(error)
+        except Exception as error:  # Or every caller would wait for ever.
+            self._end(NotConnected(f"the client met an internal fault ({error!r}); make a new one"))
+            raise
 
     def _use(self, connection: Connection) -> None:
         log.info("connected to %s", connection.uri.address)

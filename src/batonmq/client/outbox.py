@@ -57,7 +57,8 @@ class Outbox:
             return
         failure, count = self._failure, self._failures
         self._failure, self._failures = None, 0
-        raise type(failure)(f"{count} of the sends made with wait=False failed: {failure}")
+        sends = "a pipelined send" if count == 1 else f"{count} pipelined sends"
+        raise type(failure)(f"{sends} failed: {failure}")
 
     def attach(self, connection: Connection) -> None:
         for send in self._sends:
