@@ -111,6 +111,8 @@ def storm(group, faults=FAULTS, rounds=6):
             world.run(random.uniform(0, LEASE))
         world.run(random.uniform(0, 1.5 * LEASE))
         group.heal()
+        if random.random() < 0.3:
+            group.verify()  # Amid takeovers and deletions, it must see no damage.
         world.run(random.uniform(0, LEASE))
 
 

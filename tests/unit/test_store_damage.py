@@ -11,7 +11,7 @@ from batonmq.journal.base import Damaged, StoreError
 from batonmq.journal.care import repair
 from batonmq.journal.care.repair import repair_directory
 from batonmq.journal.care.salvage import ORPHANS
-from batonmq.journal.care.survey import verify
+from batonmq.journal.care.survey import backup, verify
 from batonmq.journal.directory import DirectoryJournal
 from batonmq.journal.directory.folder import Folder
 from batonmq.model.position import offset_of, segment_of
@@ -161,6 +161,28 @@ def test_with_every_checkpoint_gone_repair_finds_every_message(store, waiting):
     assert saved.keys() >= waiting.keys()
     assert outcome.gaps and not outcome.lost_messages
     assert all(chunk.counts[at] for chunk, at in state.backlogs[ORDERS].entries())
+
+
+def test_a_young_store_needs_no_checkpoint_nor_its_directory(tmp_path):
+    async def story():
+        async with leading(tmp_path) as master:
+            await master.send(ORDERS, count=3)
+            await master.checkpoint()
+        shutil.rmtree(tmp_path / "checkpoints")
+        async with leading(tmp_path) as master:
+            await master.checkpoint()
+        return await recover(tmp_path)
+
+    assert len(asyncio.run(story())[1]) == 3
+
+
+def test_a_backup_of_a_damaged_store_fails_and_leaves_nothing(store, tmp_path):
+    flip(max(store.glob("segments/*")), 200)
+
+    with pytest.raises(Damaged):
+        asyncio.run(backup(DirectoryJournal(str(store)), str(tmp_path / "copy")))
+
+    assert not list((tmp_path / "copy").iterdir())
 
 
 def test_messages_of_a_forgotten_subscription_go_to_a_queue_of_their_own(store, waiting):
