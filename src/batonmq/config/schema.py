@@ -44,6 +44,16 @@ class Ha(Section, frozen=True):
         return self.renew_every or self.lease / 6
 
 
+class Replication(Section, frozen=True):
+    listen: str
+    peers: tuple[str, ...]
+    secret: str
+    on_peer_loss: Literal["takeover", "continue"] | None = None  # Exactly when there is no ha.lock.
+    min_copies: int = 1
+    wait_for_standby: bool = False
+    tls: bool = False  # With the files of `[tls]`.
+
+
 class User(Section, frozen=True):
     name: str
     password: str | None = None
@@ -99,6 +109,7 @@ class Config(Section, frozen=True):
     memory_limit: Size = Size(128 * MB)  # Non-persistent messages beyond it go to the store.
     store: Store = field(default_factory=Store)
     ha: Ha = field(default_factory=Ha)
+    replication: Replication | None = None
     tls: Tls = field(default_factory=Tls)
     users: tuple[User, ...] = ()
     acl: tuple[Acl, ...] = ()

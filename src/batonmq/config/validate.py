@@ -8,6 +8,7 @@ from typing import Final, TypeVar
 
 from batonmq.config.errors import Findings
 from batonmq.config.listeners import Listener, parse_listener
+from batonmq.config.replication import check_replication
 from batonmq.config.schema import Config, Ha, Policy, Store
 from batonmq.config.store_urls import (
     is_database_url,
@@ -39,7 +40,7 @@ def is_url(text: str) -> bool:
 
 def check_ports(config: Config, findings: Findings) -> list[Listener]:
     """Checks `listen` and `admin`, and returns the listeners that could be read."""
-    if not config.listen:
+    if not config.listen and config.replication is None:
         findings.error("listen", 'is empty; add an address such as "tcp://127.0.0.1:61616"')
     listeners: dict[str, Listener] = {}
     for index, text in enumerate(config.listen):
@@ -52,6 +53,7 @@ def check_ports(config: Config, findings: Findings) -> list[Listener]:
     if admin := _parsed(parse_address, config.admin, "admin", findings):
         ports["admin"] = admin
         _check_admin(config, admin, findings)
+    ports |= check_replication(config, findings)
     _check_clashes(ports, findings)
     _check_tls(config, listeners, findings)
     return list(listeners.values())
