@@ -41,6 +41,7 @@ from batonmq.wire.amqp.types import (
     ULong,
     UShort,
 )
+from tests.support.amqp import sections_of
 
 NOW = 1_800_000_000_000
 ORDERS = "queue://orders"
@@ -125,14 +126,6 @@ def typed(value):
 
 def section(code, value):
     return sections.section(code, encode(value))
-
-
-def sections_of(payload):
-    decoder, at, found = Decoder(payload), 0, {}
-    while at < len(payload):
-        (code, value), at = decoder.read(at)
-        found[code] = value
-    return found
 
 
 def read_all(chunks):

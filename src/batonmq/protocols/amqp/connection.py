@@ -14,6 +14,7 @@ class Connection:
         self.peer = peer
         self.max_payload = max_frame_size - TRANSFER_OVERHEAD  # Of one frame to the client.
         self.transactions = Transactions(session)
+        self.settles_what_it_saw = False  # So what it leaves on detaching was only prefetched.
         self.link_count = 0
         self.unfinished_bytes = 0  # Of messages whose last frame has not come.
         self._temporaries = 0

@@ -1,5 +1,6 @@
 """An AMQP connection: opening, closing, and passing frames to its sessions."""
 
+import re
 from typing import Any, Final
 
 from batonmq import __version__
@@ -78,6 +79,7 @@ class AmqpHandler(Handler):
             self._channels.pop(number).end()
         elif isinstance(frame, amqp.Close):
             self._closing = True
+            connection.settles_what_it_saw = False  # It also closes when it is giving up on us.
             for channel in self._channels.values():
                 channel.stop()
             connection.session.held.when_empty(lambda: self._close(connection))
@@ -95,6 +97,7 @@ class AmqpHandler(Handler):
         containers = self.broker.shared(Containers)
         self.session = containers.connect(self.peer, user, str(theirs.container_id), sole=sole)
         self._connection = Connection(self.session, self.peer, frame_size)
+        self._connection.settles_what_it_saw = _settles_what_it_saw(theirs.properties or {})
         self._write_open(_PROPERTIES)
         send_every = max(theirs.idle_time_out / 2000, _SHORTEST_BEAT) if theirs.idle_time_out else 0
         patience = self.peer.listener.max_inactivity_ms / 1000
@@ -128,3 +131,9 @@ class AmqpHandler(Handler):
         if self.session is not None:
             self.broker.shared(Containers).disconnected(self.session)
         super().closed()
+
+
+def _settles_what_it_saw(properties: dict[Any, Any]) -> bool:
+    """Qpid JMS does, since 0.50. Without this, closing a consumer flags its whole prefetch."""
+    older = re.match(r"0\.[0-4]?\d\.", str(properties.get("version")))
+    return properties.get("product") == "QpidJMS" and not older

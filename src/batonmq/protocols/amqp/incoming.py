@@ -128,8 +128,10 @@ class ProducerLink(IncomingLink):
     _destination: Destination | None = None  # None if each message names its own.
 
     def open_target(self, target: object) -> Composite:
+        if target is None:  # How rhea asks for an anonymous link.
+            target = amqp.Target()
         if not isinstance(target, amqp.Target):
-            raise Unsupported("a sending link has no target; give it one, with or without address")
+            raise Unsupported("a link's target is of an unknown type; use a plain target")
         self._destination = self.resolve(target)
         if self._destination is not None:
             self.session.broker.destinations.route(self._destination, self.session.user)

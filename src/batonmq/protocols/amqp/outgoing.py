@@ -127,7 +127,7 @@ class OutgoingLink(Link):
 
     def stop(self) -> None:
         if self._consumer is not None:
-            self._consumer.close()
+            self._consumer.close(was_seen=lambda _: not self.connection.settles_what_it_saw)
             self._consumer = None
             self.channel.forget_deliveries(self)
         super().stop()
