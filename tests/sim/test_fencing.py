@@ -61,7 +61,7 @@ def marker_is_not_exclusive(patch):
 
 
 def tail_is_read_before_marking(patch):
-    mark, find_end = takeover.mark, takeover._find_end
+    mark, find_end = takeover.mark, takeover.find_end
 
     def read_then_mark(store, space):
         store.early = {}
@@ -71,7 +71,7 @@ def tail_is_read_before_marking(patch):
         return mark(store, space)
 
     patch(takeover, "mark", read_then_mark)
-    patch(takeover, "_find_end", lambda store, seal: store.early.get(seal) or find_end(store, seal))
+    patch(takeover, "find_end", lambda store, seal: store.early.get(seal) or find_end(store, seal))
 
 
 def old_tail_is_not_synced(patch):
@@ -86,7 +86,7 @@ def seal_does_not_extend_the_newest(patch):
         if not seal.ends:
             return seal
         *others, (epoch, _) = seal.ends
-        end = takeover._find_end(store, epochs.Seal(epoch, tuple(others)))
+        end = takeover.find_end(store, epochs.Seal(epoch, tuple(others)))
         return epochs.Seal(seal.epoch, (*others, (epoch, end.position)))
 
     patch(takeover, "newest_seal", measured_again)

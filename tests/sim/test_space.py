@@ -84,8 +84,8 @@ def test_the_archive_and_the_store_hold_one_unbroken_history(world):
     assert [batch.previous for batch in history] == [0, *(batch.end for batch in history[:-1])]
 
 
-@pytest.mark.parametrize("restart", [False, True])
-def test_on_a_full_disk_producers_wait_and_consumers_drain(world, restart):
+@pytest.mark.parametrize("restarts", [0, 4])
+def test_on_a_full_disk_producers_wait_and_consumers_drain(world, restarts):
     group = Group(world, limit=4 << 20, full_wait=0.5)
     group.start()
     producer = Producer(group, "sender", ORDERS, pause=0.02).start()
@@ -94,12 +94,13 @@ def test_on_a_full_disk_producers_wait_and_consumers_drain(world, restart):
     group.filesystem.fill()
     world.run(0.5)
     confirmed = len(group.ledger.confirmed)
-    if restart:
+    for _ in range(restarts):
         for member in group.members:
             member.kill()
         group.filesystem.fill()
-        for member in group.members:
-            member.start()
+        group.start()
+        world.run(0.5)
+        group.filesystem.fill()
     Consumer(group, "worker", ORDERS).start()
     world.wait_until(lambda: group.waiting() == 0, "the queue to drain")
     world.wait_until(lambda: producer.refusals, "a refusal")

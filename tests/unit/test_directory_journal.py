@@ -269,10 +269,13 @@ def test_a_deposed_writer_deletes_nothing(tmp_path):
     asyncio.run(story())
 
 
-def test_a_batch_far_larger_than_a_segment_is_followed(tmp_path):
+def test_a_huge_batch_shows_progress_as_it_is_written_and_is_followed(tmp_path, monkeypatch):
+    monkeypatch.setattr("batonmq.journal.directory.appender._SLICE", 1 << 20)
+
     async def story():
         async with leading(tmp_path) as master:
             await master.send(ORDERS, count=30_000)
+            assert 0 < master.log.end - master.writer.steps <= 1 << 20
             await master.writer.announce()
             follower = await catch_up(Follower(await opened(tmp_path), 1))
             assert follower.state.backlogs[ORDERS].count == 30_000

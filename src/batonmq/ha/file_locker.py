@@ -173,7 +173,7 @@ class FileLocker:
             return False
         self._note = replace(self._note, beat=self._note.beat + 1)
         note = [self._note.pack()]
-        Space().making_room(folder, lambda: self._disk.write(held.file, 0, note))
+        Space(quiet=True).making_room(folder, lambda: self._disk.write(held.file, 0, note))
         self._disk.sync(held.file)  # Or other hosts would not see it.
         return True
 

@@ -93,7 +93,7 @@ def begin_term(folder: Folder, term: int, note: Note) -> int | None:
     """The locked file of `term`, or None if that is not the next term."""
     if newest_term(folder) != term - 1:
         return None
-    file = Space().making_room(folder, lambda: _publish(folder, term, note))
+    file = Space(quiet=True).making_room(folder, lambda: _publish(folder, term, note))
     if file is None:
         return None
     try:

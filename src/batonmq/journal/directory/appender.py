@@ -1,6 +1,7 @@
 """The blocking half of a commit: write, then sync, then check the fence. One thread runs it."""
 
 from contextlib import suppress
+from functools import partial
 from typing import Final
 
 from batonmq.journal.base import Batch, Deposed
@@ -12,8 +13,9 @@ from batonmq.journal.directory.segment import segment_header
 from batonmq.journal.directory.space import Space, is_full
 from batonmq.journal.directory.takeover import hold_marker, superseded
 from batonmq.journal.format import pack_header
-from batonmq.model.position import offset_of, segment_of, segment_start
+from batonmq.model.position import BATCH_HEADER_SIZE, offset_of, segment_of, segment_start
 
+_SLICE: Final = 16 << 20
 _MIN_ZEROS: Final = 4096
 _MAX_ZEROS: Final = 1 << 20
 _SMALL_BATCH: Final = 64 << 10  # Beyond it, writing twice costs more than the metadata does.
@@ -23,6 +25,7 @@ class Appender:
     def __init__(self, store: Store, seal: Seal, space: Space) -> None:
         self.seal = seal
         self.confirmed = seal.end
+        self.reached = 0  # The furthest position synced within a huge batch.
         self._store = store
         self._disk = store.disk
         self._space = space
@@ -107,24 +110,36 @@ class Appender:
 
     def _write(self, batch: Batch) -> None:
         assert self._file is not None
-        offset, end = offset_of(batch.position), offset_of(batch.end)
-        pieces = [pack_header(batch), batch.payload]
-        if batch.position == segment_start(self._segment):
-            offset = 0
-            pieces.insert(0, segment_header(self._store.id, self._segment, self._epoch))
-        while self._written < end:
+        end = offset_of(batch.end)
+        if self._written < end:
             try:
-                self._disk.write(self._file, offset, pieces)
-                self._written = end
+                self._write_slices(self._file, batch)
             except OSError as error:
                 if is_full(error):  # Half a batch must not take the room that a takeover needs.
                     self._disk.truncate(self._file, self._length)
-                if not self._space.relieve(self._store, error):
-                    raise
+                raise
+            self._written = end
         if end > self._length:
             self._length = end
-            if end - offset <= _SMALL_BATCH and not self._space.short:
+            if len(batch.payload) <= _SMALL_BATCH and not self._space.short:
                 self._write_zeros(self._file, min(_MAX_ZEROS, max(_MIN_ZEROS, end)))
+
+    def _write_slices(self, file: int, batch: Batch) -> None:
+        """A huge batch is synced as it goes, or one long sync would look like a hung disk."""
+        offset, payload = offset_of(batch.position), batch.payload
+        pieces = [pack_header(batch), payload[:_SLICE]]
+        if batch.position == segment_start(self._segment):
+            offset = 0
+            pieces.insert(0, segment_header(self._store.id, self._segment, self._epoch))
+        self._space.making_room(self._store, partial(self._disk.write, file, offset, pieces))
+        for done in range(_SLICE, len(payload), _SLICE):
+            self._sync()
+            position = batch.position + BATCH_HEADER_SIZE + done
+            self.reached = max(self.reached, position)
+            write = partial(
+                self._disk.write, file, offset_of(position), [payload[done : done + _SLICE]]
+            )
+            self._space.making_room(self._store, write)
 
     def _write_zeros(self, file: int, size: int) -> None:
         """Later batches then overwrite, so that their syncs need not record a new length."""
@@ -144,6 +159,8 @@ class Appender:
         except OSError as error:
             # The kernel may have dropped the pages, and a second sync would report success.
             self._deposed = f"A sync in {self._store.path} failed: {error.strerror}."
+            with suppress(OSError):
+                self._space.relieve(self._store, error)  # For the next master.
             raise Deposed(self._deposed) from error
 
     def _write_head(self) -> None:

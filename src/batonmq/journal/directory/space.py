@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 MAX_RESERVE: Final = 64 << 20
 _SMALL_BALLAST: Final = 2 << 20
-_LAST_PIECE: Final = 16 << 10
+_SMALLEST_PIECE: Final = 32 << 10
 
 log = logging.getLogger(__name__)
 
@@ -26,10 +26,11 @@ def is_full(error: OSError) -> bool:
 class Space:
     """Free space that runs low stops producers. The ballast is for when others fill the disk.
 
-    It is let go half at a time, since whoever filled the disk may take what we do not use.
+    It is let go a little at a time, since whoever filled the disk may take what we do not use.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, *, quiet: bool = False) -> None:
+        self._quiet = quiet
         self.short = False
         self.stored = 0  # The ballast grows with the journal, as checkpoints and compaction do.
 
@@ -47,7 +48,7 @@ class Space:
         if not is_full(error):
             return False
         self._set_short(folder, True)
-        return _halve_ballast(folder)
+        return _release_some_ballast(folder)
 
     def check(self, folder: Folder) -> None:
         free, total = folder.disk.space(folder.handle)
@@ -59,26 +60,26 @@ class Space:
         missing = max(0, max(wanted) - held)
         # More is asked for ending a shortage than for starting one, or it would flap.
         if free - missing < reserve + (reserve // 4 if self.short else 0):
+            if free < reserve // 16 and not self.short:
+                _release_some_ballast(folder)  # NFS would tell us only by failing a sync.
             self._set_short(folder, True)
-            if free < reserve // 16:  # NFS reports a full disk only at the sync, which is too late.
-                _halve_ballast(folder)
         else:
             self._set_short(folder, missing > 0 and not _grow_ballast(folder, held, missing))
 
     def _set_short(self, folder: Folder, short: bool) -> None:
-        if short and not self.short:
+        if short and not self.short and not self._quiet:
             log.warning("The disk of %s is nearly full. Producers wait for room.", folder.path)
         elif self.short and not short:
             log.info("The disk of %s has room again.", folder.path)
         self.short = short
 
 
-def _halve_ballast(folder: Folder) -> bool:
+def _release_some_ballast(folder: Folder) -> bool:
     held = folder.size(BALLAST)
     if not held:
         return False
     with folder.opened(BALLAST, os.O_RDWR) as file:
-        folder.disk.truncate(file, held // 2 if held > _LAST_PIECE else 0)
+        folder.disk.truncate(file, max(0, held - max(held // 8, _SMALLEST_PIECE)))
     return True
 
 

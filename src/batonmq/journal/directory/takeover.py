@@ -29,7 +29,7 @@ def begin_epoch(store: Store, space: Space) -> Seal:
     epoch = mark(store, space)
     try:
         old = newest_seal(store, epoch)
-        seal = old.extended(epoch, _find_end(store, old))
+        seal = old.extended(epoch, find_end(store, old))
         space.making_room(store, lambda: epochs.publish_seal(store, seal))
     except (Damaged, OSError):
         check_fence(store, epoch)  # A later master may have deleted what we were reading.
@@ -86,7 +86,7 @@ def newest_seal(store: Store, before: int) -> Seal:
     return served
 
 
-def _find_end(store: Store, seal: Seal) -> Mark:
+def find_end(store: Store, seal: Seal) -> Mark:
     """Where the whole batches of `seal`'s own epoch end. They are durable afterwards."""
     head = epochs.read_head(store, seal.epoch) or seal.end
     checkpoints = layout.checkpoint_files(store.names(layout.CHECKPOINTS))

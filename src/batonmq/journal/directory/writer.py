@@ -44,6 +44,10 @@ class DirectoryWriter:
     def short_of_space(self) -> bool:
         return self._space.short
 
+    @property
+    def steps(self) -> int:
+        return self._appender.reached
+
     async def append(self, batch: Batch) -> None:
         self._check_open()
         await self._commits.run(partial(self._appender.append, batch))
