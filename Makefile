@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check
-PYTEST := $(BIN)/pytest -q --numprocesses auto --dist worksteal
+PYTEST := $(BIN)/pytest -q --numprocesses auto --dist loadgroup
 
 .PHONY: help demo check test bench lint system-packages pins
 .DELETE_ON_ERROR:

@@ -105,6 +105,7 @@ class Config(Section, frozen=True):
     name: str = "batonmq"
     listen: tuple[str, ...] = ("tcp://127.0.0.1:61616", "stomp://127.0.0.1:61613")
     admin: str = "127.0.0.1:8161"  # Once loaded, always host:port.
+    admin_hosts: tuple[str, ...] = ()  # Further names that its Host header may give.
     allow_anonymous: bool | None = None  # Once loaded, never None.
     memory_limit: Size = Size(128 * MB)  # Non-persistent messages beyond it go to the store.
     store: Store = field(default_factory=Store)
