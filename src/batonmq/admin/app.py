@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 from aiohttp import web
 
-from batonmq.admin.guard import Guard
+from batonmq.admin.guard import Guard, add_safety_headers
 from batonmq.ha.board import Role, RoleBoard
 from batonmq.model.errors import BatonError
 
@@ -49,6 +49,7 @@ def build_app(broker: Managed, guard: Guard) -> web.Application:
         return answer
 
     app = web.Application(middlewares=[guard.middleware], client_max_size=1024 * 1024)
+    app.on_response_prepare.append(add_safety_headers)
     app.router.add_get("/api/v1/status", status)
     app.router.add_get("/health/live", health(lambda: True))
     app.router.add_get("/health/ready", health(lambda: board.ready))

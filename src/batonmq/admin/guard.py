@@ -3,6 +3,7 @@
 import ipaddress
 import socket
 from collections.abc import Awaitable, Callable
+from fnmatch import fnmatchcase
 from typing import Final
 
 from aiohttp import BasicAuth, web
@@ -15,7 +16,9 @@ from batonmq.model.uri import parse_address
 
 ADMINS: Final = "admins"
 
-_OPEN_TO_ALL: Final = ("/health/", "/api/v1/status")
+_HEALTH: Final = "/health/"
+_STATUS: Final = "/api/v1/status"
+_SAFETY_HEADERS: Final = {"X-Content-Type-Options": "nosniff", "X-Frame-Options": "DENY"}
 
 
 class Guard:
@@ -24,7 +27,8 @@ class Guard:
     ) -> None:
         self.needs_login = bool(config.users)
         self._check_login = check_login
-        self._names = {"localhost", socket.gethostname().lower(), parse_address(config.admin).host}
+        own = "localhost", socket.gethostname(), parse_address(config.admin).host
+        self._names = [name.lower() for name in (*own, *getattr(config, "admin_hosts", ()))]
 
     async def is_admin(self, request: web.Request) -> bool:
         if not self.needs_login:
@@ -37,11 +41,13 @@ class Guard:
 
     @web.middleware
     async def middleware(self, request: web.Request, handler: Handler) -> web.StreamResponse:
-        if not request.path.startswith("/health/") and not self._is_our_name(request.host):
-            return _refusal(403, "the Host header is not this broker's; use its address or name")
-        if request.method not in ("GET", "HEAD") and _is_cross_site(request):
+        if request.path.startswith(_HEALTH):
+            return await handler(request)
+        if not self._is_our_name(request.headers.get("Host", "localhost")):
+            return _refusal(403, "the Host header is not this broker's; add it to admin_hosts")
+        if _is_cross_site(request) and not _follows_a_link(request):
             return _refusal(403, "a page of another site may not make this request")
-        if not request.path.startswith(_OPEN_TO_ALL) and not await self.is_admin(request):
+        if request.path != _STATUS and not await self.is_admin(request):
             response = _refusal(401, f"log in as a member of the group {ADMINS}")
             response.headers["WWW-Authenticate"] = 'Basic realm="batonmq", charset="UTF-8"'
             return response
@@ -53,15 +59,26 @@ class Guard:
         try:
             ipaddress.ip_address(host.strip("[]"))
         except ValueError:
-            return host.lower() in self._names
+            return any(fnmatchcase(host.lower().removesuffix("."), name) for name in self._names)
         return True
+
+
+async def add_safety_headers(request: web.Request, response: web.StreamResponse) -> None:
+    response.headers.update(_SAFETY_HEADERS)
 
 
 def _is_cross_site(request: web.Request) -> bool:
-    origin = request.headers.get("Origin")
-    if origin is not None and origin.partition("://")[2].lower() != request.host.lower():
-        return True
-    return request.headers.get("Sec-Fetch-Site", "none") not in ("none", "same-origin")
+    """The browser's own word comes first, since a proxy may have rewritten Host."""
+    if (site := request.headers.get("Sec-Fetch-Site")) is not None:
+        return site not in ("none", "same-origin")
+    origin, host = request.headers.get("Origin"), request.headers.get("Host", "")
+    return origin is not None and (not host or origin.partition("://")[2].lower() != host.lower())
+
+
+def _follows_a_link(request: web.Request) -> bool:
+    """To a page, that is. Under /api/, even a GET may act: Jolokia's does."""
+    navigating = request.method == "GET" and request.headers.get("Sec-Fetch-Mode") == "navigate"
+    return navigating and not request.path.startswith("/api/")
 
 
 def _refusal(status: int, error: str) -> web.Response:

@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 CONGESTED_BYTES: Final = 1024 * 1024  # Of output waiting for a commit or for the client to read.
 MAX_UNREAD_REPLIES: Final = 8 * 1024 * 1024  # Beyond it, a client must read before it is read.
 LINGER_SECONDS: Final = 5.0
+_BEAT_COST: Final = 256  # In memory, of a few bytes that wait in the transport.
 
 _NOT_SPOKEN: Final = {
     "tls": "it began a TLS handshake on a listener without TLS; use an ssl:// listener",
@@ -34,6 +35,9 @@ class Gate(Protocol):
 
     def admit(self, connection: "Connection") -> bool: ...
 
+    def welcome(self, connection: "Connection") -> None:
+        """It has logged in."""
+
     def forget(self, connection: "Connection") -> None: ...
 
     def check_login(self, name: str | None, password: str | None) -> Awaitable[User]: ...
@@ -48,6 +52,7 @@ class Connection(asyncio.Protocol):
         self.address = "?"
         self.protocol: str | None = None
         self.handler: Handler | None = None
+        self.logged_in = False
         self.reading = True
         self.congested = False
         self._loop = asyncio.get_running_loop()
@@ -132,14 +137,20 @@ class Connection(asyncio.Protocol):
             self._heartbeat.stop()
         if (send_every or expect_every) and not self._closing:
             self._heartbeat = Heartbeat(
-                send_every, expect_every, lambda: self.beat(beat), self._is_listening, self.drop
+                send_every,
+                expect_every,
+                lambda: self._idle_beat(beat),
+                self._is_listening,
+                self.drop,
             )
 
     def beat(self, data: bytes) -> None:
         if not self._has_spoken:  # Nothing may overtake the handshake.
             self._engine.wake()
             self.write(data)
-        elif not self._closing and not self._write_paused:
+        elif not self._closing:
+            # Even behind a backlog: an MQTT client hangs up if its ping is never answered.
+            self._unread_replies += _BEAT_COST * self._write_paused
             self._transport.write(data)
 
     def login(
@@ -160,10 +171,12 @@ class Connection(asyncio.Protocol):
         if transport.is_closing():
             return
         if pieces:
-            data = b"".join(pieces)
             if self._write_paused and self.congested:  # One huge delivery is not a flood.
-                self._unread_replies += min(len(data), 2 * CONGESTED_BYTES)
-            transport.write(data)
+                self._unread_replies += min(sum(map(len, pieces)), 2 * CONGESTED_BYTES)
+            if self.listener.websocket:
+                transport.writelines(pieces)
+            else:
+                transport.write(b"".join(pieces))
             self._has_spoken = True
             if self._heartbeat is not None:
                 self._heartbeat.spoke = True
@@ -179,6 +192,11 @@ class Connection(asyncio.Protocol):
         self._stopped = self.congested = True
         self.reading = False
 
+    def evict(self, reason: str) -> None:
+        """Give up its socket at once, with no last words."""
+        self.drop(reason)
+        self._transport.abort()
+
     def abandon(self) -> None:
         """This broker is no longer master, so its core is not told."""
         self.handler = None
@@ -186,6 +204,10 @@ class Connection(asyncio.Protocol):
         self._hang_up()
 
     # Inside.
+
+    def _idle_beat(self, data: bytes) -> None:
+        if not self._write_paused:
+            self.beat(data)
 
     def _feed(self, data: bytes) -> None:
         handler = self.handler
@@ -195,6 +217,7 @@ class Connection(asyncio.Protocol):
                 return
             data, self._early = self._early + data, b""
             handler.feed(data)
+            self._notice_login()
             if self.reading and handler.session is None and self._before_login > LOGIN_BYTES:
                 raise ProtocolError(f"it sent over {LOGIN_BYTES} bytes without logging in")
         else:
@@ -238,11 +261,17 @@ class Connection(asyncio.Protocol):
             then(outcome)
             if self.reading and self.handler is not None:
                 self.handler.feed(early)
+            self._notice_login()
 
         if not self._stopped:
             self.reading, early, self._early = True, self._early, b""
             self._guarded(resume, early)
             self._regulate()
+
+    def _notice_login(self) -> None:
+        if self.handler is not None and self.handler.session is not None:
+            self.logged_in = True
+            self._gate.welcome(self)
 
     def _check_logged_in(self) -> None:
         if self.handler is None or self.handler.session is None:

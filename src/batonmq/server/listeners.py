@@ -14,13 +14,16 @@ from batonmq.core.access import User
 from batonmq.ha.locker import Holder, LockState, Sighting
 from batonmq.model.errors import BatonError
 from batonmq.model.uri import Uri, parse_uri
-from batonmq.protocols.base import LOGIN_SECONDS
 from batonmq.server.connection import Connection
 from batonmq.server.engine import Engine
 from batonmq.server.logins import Logins
-from batonmq.server.tls import Certificates
+from batonmq.server.tls import Certificates, TlsLayer
+from batonmq.server.websocket import WebSocket
 
 log = logging.getLogger(__name__)
+
+MAX_STRANGERS: Final = 4096  # Connections to one listener that have yet to log in.
+STRANGER_SECONDS: Final = 5.0  # After this long, one gives way to a newcomer on a full listener.
 
 _BACKLOG: Final = 4096  # After a takeover, every client comes at once.
 _BIND_SECONDS: Final = 5.0  # A master on this host may be just giving the same port up.
@@ -31,19 +34,36 @@ class Port:
     def __init__(self, listener: Listener, logins: Logins) -> None:
         self.listener = listener
         self.connections: dict[Connection, None] = {}
+        self._strangers: dict[Connection, float] = {}  # And when each came.
         self._logins = logins
         self._reports = (0, 0)  # A second, and how many were made in it.
 
     def admit(self, connection: Connection) -> bool:
-        limit = self.listener.max_connections
-        if len(self.connections) >= limit:
-            self.report("a new client", f"{limit} are connected; raise maximumConnections")
-            return False
+        now = asyncio.get_running_loop().time()
+        if (crowding := self._crowding()) is not None:
+            oldest, since = next(iter(self._strangers.items()), (None, now))
+            if oldest is None or now - since < STRANGER_SECONDS:
+                self.report("a new client", crowding)
+                return False
+            self.forget(oldest)
+            oldest.evict("it had not logged in, and a new client needed its place")
         self.connections[connection] = None
+        self._strangers[connection] = now
         return True
+
+    def welcome(self, connection: Connection) -> None:
+        self._strangers.pop(connection, None)
 
     def forget(self, connection: Connection) -> None:
         self.connections.pop(connection, None)
+        self._strangers.pop(connection, None)
+
+    def _crowding(self) -> str | None:
+        if len(self.connections) >= (limit := self.listener.max_connections):
+            return f"{limit} are connected; raise maximumConnections"
+        if len(self._strangers) >= MAX_STRANGERS:
+            return f"{MAX_STRANGERS} others have yet to log in; it should try again"
+        return None
 
     def check_login(self, name: str | None, password: str | None) -> Awaitable[User]:
         return self._logins.check(name, password)
@@ -110,16 +130,15 @@ class Listeners:
         listener = port.listener
 
         def accept() -> asyncio.Protocol:
-            return Connection(engine, port)
+            connection = Connection(engine, port)
+            above = WebSocket(connection) if listener.websocket else connection
+            if listener.tls:
+                return TlsLayer(above, connection.drop, self._certificates.context(listener))
+            return above
 
+        uri = listener.uri
         return await asyncio.get_running_loop().create_server(
-            accept,
-            listener.uri.host,
-            listener.uri.port,
-            backlog=_BACKLOG,
-            reuse_address=True,
-            ssl=self._certificates.context(listener) if listener.tls else None,
-            ssl_handshake_timeout=LOGIN_SECONDS if listener.tls else None,
+            accept, uri.host, uri.port, backlog=_BACKLOG, reuse_address=True
         )
 
 

@@ -1,11 +1,18 @@
 """TLS for listeners and the admin port, with certificates that can be replaced while running."""
 
+import asyncio
 import ssl
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
+from typing import Any, Final
 
 from batonmq.config.listeners import Listener
 from batonmq.config.schema import Config, Tls
 from batonmq.model.errors import BatonError, quoted
+from batonmq.server.layer import Data, Layer
+
+_SLICE: Final = 64 * 1024  # OpenSSL's buffers never shrink, so they are given little at a time.
 
 
 class TlsError(BatonError):
@@ -18,6 +25,7 @@ class Certificates:
     def __init__(self, config: Config) -> None:
         self._tls = Tls()
         self._current: dict[ssl.VerifyMode, ssl.SSLContext] = {}
+        self._loaded = False
         self.reload(config)
 
     def context(self, listener: Listener) -> ssl.SSLContext:
@@ -37,10 +45,12 @@ class Certificates:
         tls = config.tls
         if (self._tls.cert and not tls.cert) or (self._tls.ca and not tls.ca):
             raise TlsError("TLS settings cannot be removed while running; restart the broker")
+        if tls.admin != self._tls.admin and self._loaded:
+            raise TlsError("tls.admin cannot be changed while running; restart the broker")
         if tls.cert:
             modes = list(ssl.VerifyMode) if tls.ca else [ssl.CERT_NONE]
             self._current = {mode: self._load(tls, mode) for mode in modes}
-        self._tls = tls
+        self._tls, self._loaded = tls, True
 
     def _load(self, tls: Tls, mode: ssl.VerifyMode) -> ssl.SSLContext:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -50,16 +60,69 @@ class Certificates:
         if tls.ca and mode != ssl.CERT_NONE:
             _load_authority(context, tls.ca)
             context.verify_mode = mode
-            # A resumed session skips the check, so it would outlive a CA that was withdrawn.
-            context.options |= ssl.OP_NO_TICKET
-            context.num_tickets = 0
-
-        def use_newest(connection: ssl.SSLObject, _name: str | None, _old: object) -> None:
-            connection.context = self._current[mode]
-
-        # An open listener keeps its first context. This runs in every handshake, with SNI or not.
-        context.sni_callback = use_newest
         return context
+
+
+class TlsLayer(Layer):
+    """The loop's own TLS hides a connection until its handshake ends, and so from our limits."""
+
+    def __init__(
+        self, above: asyncio.Protocol, drop: Callable[[str], None], context: ssl.SSLContext
+    ) -> None:
+        super().__init__(above, drop)
+        self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
+        self._tls = context.wrap_bio(self._incoming, self._outgoing, server_side=True)
+
+    def data_received(self, data: bytes) -> None:
+        if self._ended or self._peer_finished:
+            return
+        pieces: list[bytes] = []
+        try:
+            finished = self._decrypt(memoryview(data), pieces)
+        except ssl.SSLError as error:
+            self._flush()  # The alert that tells the client why.
+            self._ended = True
+            cause = getattr(error, "verify_message", None) or error.reason or "unknown"
+            self._drop(f"TLS failed ({cause.lower().replace('_', ' ')}); check its TLS settings")
+            return
+        self._flush()
+        if pieces:
+            self._above.data_received(b"".join(pieces))
+        if finished:
+            self._on_peer_finished()
+
+    def write(self, data: Data) -> None:
+        if self._ended:
+            return
+        view, records = memoryview(data), []
+        for start in range(0, len(view), _SLICE):
+            self._tls.write(view[start : start + _SLICE])
+            records.append(self._outgoing.read())
+        self._below.write(b"".join(records))
+
+    def get_extra_info(self, name: str, default: Any = None) -> Any:
+        return self._tls.context if name == "sslcontext" else super().get_extra_info(name, default)
+
+    def _decrypt(self, data: memoryview, pieces: list[bytes]) -> bool:
+        """True if the peer has ended the TLS session. Reading drives the handshake too."""
+        for start in range(0, len(data), _SLICE):
+            self._incoming.write(data[start : start + _SLICE])
+            try:
+                while piece := self._tls.read(_SLICE):
+                    pieces.append(piece)
+                return True
+            except ssl.SSLWantReadError:
+                pass
+        return False
+
+    def _flush(self) -> None:
+        if self._outgoing.pending:
+            self._below.write(self._outgoing.read())
+
+    def _say_goodbye(self) -> None:
+        with suppress(ssl.SSLError):
+            self._tls.unwrap()
+        self._flush()
 
 
 def _load_identity(context: ssl.SSLContext, tls: Tls) -> None:

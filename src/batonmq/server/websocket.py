@@ -1,12 +1,8 @@
-"""WebSocket as a byte stream under a `Connection`, whose limits and back-pressure then apply.
+"""WebSocket as a byte stream under a `Connection`. Frames pass on piece by piece, unbuffered."""
 
-Frames are passed on piece by piece as they arrive, so nothing is buffered here.
-"""
-
-import asyncio
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any, Final, cast
+from typing import Final
 
 from wsproto import ConnectionType, WSConnection, events
 from wsproto.connection import ConnectionState
@@ -15,6 +11,7 @@ from wsproto.utilities import RemoteProtocolError
 
 from batonmq.protocols.base import LOGIN_BYTES
 from batonmq.server.connection import Connection
+from batonmq.server.layer import Data, Layer
 
 MAX_HANDSHAKE_BYTES: Final = 32 * 1024
 SUBPROTOCOLS: Final = {  # The most preferred first.
@@ -29,24 +26,16 @@ SUBPROTOCOLS: Final = {  # The most preferred first.
 }
 
 
-class WebSocket(asyncio.Protocol, asyncio.Transport):
-    """A protocol to the socket below it, and a transport to the connection above."""
-
+class WebSocket(Layer):
     def __init__(self, connection: Connection) -> None:
-        asyncio.Transport.__init__(self)
+        super().__init__(connection, connection.drop)
         self._connection = connection
         self._framing = WSConnection(ConnectionType.SERVER)
         self._received = 0
-        self._ended = self._write_paused = False
-
-    # What asyncio calls.
-
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self._socket = cast(asyncio.Transport, transport)
-        self._connection.connection_made(self)
+        self._close_code: int = CloseReason.NORMAL_CLOSURE
 
     def data_received(self, data: bytes) -> None:
-        if self._ended:
+        if self._ended or self._peer_finished:
             return
         self._received += len(data)
         if self._framing.state is ConnectionState.CONNECTING:
@@ -55,62 +44,14 @@ class WebSocket(asyncio.Protocol, asyncio.Transport):
             self._framing.receive_data(data)
             self._read_frames()
 
-    def connection_lost(self, exc: Exception | None) -> None:
-        self._ended = True
-        self._connection.connection_lost(exc)
-
-    def pause_writing(self) -> None:
-        self._write_paused = True
-        self._connection.pause_writing()
-
-    def resume_writing(self) -> None:
-        self._write_paused = False
-        self._connection.resume_writing()
-
-    # What the connection calls.
-
-    def write(self, data: bytes | bytearray | memoryview) -> None:
+    def write(self, data: Data) -> None:
         self.writelines([data])
 
-    def writelines(self, list_of_data: Iterable[bytes | bytearray | memoryview]) -> None:
+    def writelines(self, list_of_data: Iterable[Data]) -> None:
         """Each piece is one message, since some clients expect a message to be one frame."""
         if self._framing.state is ConnectionState.OPEN and not self._ended:
             messages = (self._message_of(bytes(data)) for data in list_of_data)
-            self._socket.write(b"".join(map(self._framing.send, messages)))
-
-    def write_eof(self) -> None:
-        self._say_goodbye(CloseReason.NORMAL_CLOSURE)
-        self._socket.write_eof()
-
-    def close(self) -> None:
-        self._say_goodbye(CloseReason.NORMAL_CLOSURE)
-        self._socket.close()
-
-    def abort(self) -> None:
-        self._socket.abort()
-
-    def can_write_eof(self) -> bool:
-        return self._socket.can_write_eof()
-
-    def is_closing(self) -> bool:
-        return self._socket.is_closing()
-
-    def pause_reading(self) -> None:
-        self._socket.pause_reading()
-
-    def resume_reading(self) -> None:
-        self._socket.resume_reading()
-
-    def get_extra_info(self, name: str, default: Any = None) -> Any:
-        return self._socket.get_extra_info(name, default)
-
-    def get_write_buffer_size(self) -> int:
-        return self._socket.get_write_buffer_size()
-
-    def set_write_buffer_limits(self, high: int | None = None, low: int | None = None) -> None:
-        self._socket.set_write_buffer_limits(high, low)
-
-    # Inside.
+            self._below.write(b"".join(map(self._framing.send, messages)))
 
     def _shake_hands(self, data: bytes) -> None:
         if self._received > MAX_HANDSHAKE_BYTES:
@@ -131,29 +72,31 @@ class WebSocket(asyncio.Protocol, asyncio.Transport):
         elif request.subprotocols:
             self._reject("it offered no known subprotocol; use v12.stomp, mqtt or amqp")
             return
-        self._socket.write(self._framing.send(events.AcceptConnection(chosen)))
+        self._below.write(self._framing.send(events.AcceptConnection(chosen)))
         self._read_frames()
 
     def _read_frames(self) -> None:
-        connection, pieces, goodbye = self._connection, [], None
+        connection, pieces, ping, goodbye = self._connection, [], None, None
         for event in self._framing.events():
             if isinstance(event, events.Message):
                 pieces.append(event.data.encode() if isinstance(event.data, str) else event.data)
-            elif isinstance(event, events.Ping) and not self._write_paused:
-                self._socket.write(self._framing.send(event.response()))
+            elif isinstance(event, events.Ping):
+                ping = event  # Answering the last of several is enough.
             elif isinstance(event, events.CloseConnection):
                 goodbye = event
                 break
+        if ping is not None and goodbye is None and not self._write_paused:
+            self._below.write(self._framing.send(ping.response()))
         if data := b"".join(pieces):
             connection.data_received(data)
-        logged_in = connection.handler is not None and connection.handler.session is not None
         if goodbye is not None and self._framing.state is ConnectionState.OPEN:
-            self._say_goodbye(goodbye.code)
+            self._close_code = goodbye.code
+            self._end()
             connection.drop(f"it broke the WebSocket protocol: {goodbye.reason}")
         elif goodbye is not None:
-            self._say_goodbye(CloseReason.NORMAL_CLOSURE)
-            self._socket.close()
-        elif connection.reading and not logged_in and self._received > 2 * LOGIN_BYTES:
+            self._on_peer_finished()
+        elif connection.reading and not connection.logged_in and self._received > 2 * LOGIN_BYTES:
+            self._end()
             connection.drop("it sent too many WebSocket frames without logging in")
 
     def _message_of(self, data: bytes) -> events.Event:
@@ -167,15 +110,13 @@ class WebSocket(asyncio.Protocol, asyncio.Transport):
 
     def _reject(self, reason: str) -> None:
         self._ended = True
-        self._socket.write(
+        self._below.write(
             b"HTTP/1.1 400 Bad Request\r\nSec-WebSocket-Version: 13\r\nConnection: close\r\n"
             b"Content-Type: text/plain\r\nContent-Length: %d\r\n\r\n%b"
             % (len(reason), reason.encode())
         )
         self._connection.drop(reason)
 
-    def _say_goodbye(self, code: int) -> None:
-        is_open = self._framing.state in (ConnectionState.OPEN, ConnectionState.REMOTE_CLOSING)
-        if is_open and not self._ended:
-            self._socket.write(self._framing.send(events.CloseConnection(code)))
-        self._ended = True
+    def _say_goodbye(self) -> None:
+        if self._framing.state in (ConnectionState.OPEN, ConnectionState.REMOTE_CLOSING):
+            self._below.write(self._framing.send(events.CloseConnection(self._close_code)))

@@ -64,6 +64,8 @@ def properties_of(message: Message, native: Native, now: int) -> Properties:
         found[Property.MESSAGE_EXPIRY] = min(max(seconds, 0), _MAX_INTERVAL)
     if message.content_type is not None and _fits(message.content_type):
         found[Property.CONTENT_TYPE] = message.content_type
+    elif message.kind in (BodyKind.MAP, BodyKind.STREAM):
+        found[Property.CONTENT_TYPE] = "application/json"
     if message.reply_to and message.reply_to.startswith(TOPIC) and "," not in message.reply_to:
         found[Property.RESPONSE_TOPIC] = topic_of(message.reply_to)
     if native.correlation is not None:
