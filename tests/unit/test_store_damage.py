@@ -1,12 +1,13 @@
 """Whatever harm comes to a store, a broker recovers all or names it, and repair saves the rest."""
 
 import asyncio
+import itertools
 import os
 import shutil
 
 import pytest
 
-from batonmq.core.records import Removed, Stored
+from batonmq.core.records import Copied, Removed, Stored
 from batonmq.journal.base import Damaged, StoreError
 from batonmq.journal.care import repair
 from batonmq.journal.care.repair import repair_directory
@@ -232,6 +233,13 @@ def test_repair_refuses_while_a_broker_holds_the_store(store):
     asyncio.run(story())
 
 
+def test_one_copy_of_a_replicated_store_is_not_repaired_in_place(store):
+    (store / "replica.state").touch()
+
+    with pytest.raises(StoreError, match="replicated"):
+        asyncio.run(repair_directory(str(store)))
+
+
 def test_repair_into_another_directory_changes_nothing_here(store, waiting, tmp_path):
     flip(store / "batonmq.store", 30)
     before = contents(store)
@@ -271,3 +279,38 @@ def test_a_repair_killed_at_any_step_lets_no_broker_start_short_and_can_be_repea
         asyncio.run(repair_directory(str(store)))
         assert asyncio.run(recover(store))[1].keys() == waiting.keys()
     assert 10 < step < 99
+
+
+@pytest.mark.parametrize("delay", range(1, 9))
+def test_a_backup_is_whole_though_the_master_deletes_what_it_was_about_to_copy(
+    store, tmp_path, delay
+):
+    async def story():
+        async with leading(store) as master:
+            reads = itertools.count(1)
+
+            class Overtaken(DirectoryJournal):
+                async def read_segment(self, number):
+                    if next(reads) == delay:
+                        await compact_everything(master)
+                    async for batch in super().read_segment(number):
+                        yield batch
+
+            await master.send(ORDERS, count=5)
+            await master.send(ORDERS, count=5)
+            await backup(Overtaken(str(store)), str(tmp_path / "copy"))
+            assert next(reads) > delay
+        return await recover(store), await recover(tmp_path / "copy")
+
+    (_, original), (_, copied) = asyncio.run(story())
+    assert copied == original
+
+
+async def compact_everything(master):
+    master.log.finish_segment()
+    for queue, backlog in master.state.backlogs.items():
+        for number in [chunk.numbers[at] for chunk, at in backlog.entries()]:
+            await master.commit(Copied(number, [queue], message(number)))
+    await master.checkpoint()
+    await master.checkpoint()
+    await master.delete_dead_segments()

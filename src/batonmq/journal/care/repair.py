@@ -67,6 +67,11 @@ async def repair_directory(
             wreck = DirectoryWreck(store)
             epoch = epochs.newest_epoch(store) + 1
             return await salvage_into(wreck, into, progress, wreck.confirmed, epoch)
+        if store.has(layout.REPLICA_STATE):  # It might lead, and overwrite a copy that is whole.
+            raise StoreError(
+                f"{path} is one copy of a replicated store. Empty it, and it is filled from the "
+                "master. If no other copy is sound, repair it with --into."
+            )
         try:
             epoch = _shut_out_brokers(store, held)
             for left_over in (_BUILDING, _MOVING_IN):

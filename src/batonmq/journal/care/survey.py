@@ -12,6 +12,7 @@ from batonmq.core.state import State
 from batonmq.journal.base import Batch, Checkpoint, Damaged, LeftBehind, Unavailable
 from batonmq.journal.care.builder import StoreBuilder
 from batonmq.journal.care.source import Progress, Source, no_progress, restore
+from batonmq.journal.directory.writer import CHECKPOINTS_KEPT
 from batonmq.journal.disk import Disk
 from batonmq.journal.format import damage
 from batonmq.model.errors import quoted
@@ -88,7 +89,7 @@ class _Survey:
 
     async def _load(self, *, from_oldest: bool) -> None:
         """Verify reads every checkpoint, and the batches that a fall back on the oldest needs."""
-        checkpoints = await self._source.checkpoints()
+        checkpoints = await self._checkpoints()
         self.report.checkpoints = 1 if self._copy and checkpoints else len(checkpoints)
         self._base, self._state, self._end = None, State(), ORIGIN
         failure = None
@@ -109,6 +110,10 @@ class _Survey:
                 break
         if failure and self._base is None:
             self.found(failure)
+
+    async def _checkpoints(self) -> list[Checkpoint]:
+        """A crash can bring a dropped one back, without the segments that followed it."""
+        return (await self._source.checkpoints())[:CHECKPOINTS_KEPT]
 
     async def _read_round(self) -> bool:
         """Whether nothing is left to read."""
@@ -182,7 +187,7 @@ class _Survey:
 
     async def _is_outdated(self) -> bool:
         """Whether the master may have deleted what follows our checkpoint."""
-        checkpoints = await self._source.checkpoints()
+        checkpoints = await self._checkpoints()
         if self._base is None:
             return len(checkpoints) > self.report.checkpoints
         return self._base not in checkpoints

@@ -11,6 +11,7 @@ from batonmq.model.position import SEGMENT_SHIFT, offset_of, segment_of
 
 IDENTITY: Final = "batonmq.store"
 BALLAST: Final = "ballast"
+REPLICA_STATE: Final = "replica.state"  # Only in one copy of a replicated journal.
 EPOCHS: Final = "epochs"
 SEGMENTS: Final = "segments"
 CHECKPOINTS: Final = "checkpoints"
