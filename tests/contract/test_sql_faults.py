@@ -123,10 +123,13 @@ async def test_a_silent_connection_is_replaced(elect, opened, proxy):
     assert await history(await opened()) == master.batches
 
 
-async def test_a_takeover_whose_reply_is_lost_begins_one_epoch(opened, proxy, closing):
+async def test_a_takeover_whose_reply_is_lost_begins_one_epoch(
+    opened, proxy, closing, database, monkeypatch
+):
     journal = await opened(proxy)
-    # PostgreSQL's driver sends the text first, so there the request itself is lost.
-    lost = proxy.lose_reply_to(b"epoch = epoch + 1")
+    nonce = int.from_bytes(b"A NONCE!")
+    monkeypatch.setattr("secrets.randbits", lambda _: nonce)
+    lost = proxy.lose_reply_to(b"%d" % nonce if database.scheme == "mysql" else b"A NONCE!")
     master = await Master.of(journal, closing)
     assert lost.is_set()
     assert master.writer.epoch == 1

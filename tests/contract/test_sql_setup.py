@@ -42,6 +42,20 @@ async def test_a_wrong_password(database, refusals):
         assert "check the user and password" in said
 
 
+async def test_a_login_that_stops_working_is_retried(database, opened, closing):
+    journal = await opened(database.new_url())
+    master = await Master.of(journal, closing)
+    password = "IDENTIFIED BY" if database.scheme == "mysql" else "PASSWORD"
+    database.sql(f"ALTER USER broker {password} 'changed'")
+    try:
+        with pytest.raises(Unavailable, match="check the user and password"):
+            await master.writer.append(master.next_batch(b"one"))
+    finally:
+        database.sql(f"ALTER USER broker {password} '{PASSWORD}'")
+    await master.append(b"one")
+    assert await history(journal) == master.batches
+
+
 async def test_a_missing_database(database, refusals):
     for said in await refusals(database.new_url(database="absent")):
         assert "absent" in said

@@ -128,6 +128,10 @@ class MariaDB(Database):
     scheme = "mysql"
     crash_signal = signal.SIGKILL
 
+    def __init__(self):
+        super().__init__()
+        self.sql("DROP USER IF EXISTS root@'127.0.0.1', root@'::1'")  # They have no password.
+
     def _options(self):
         return [
             *("--no-defaults", f"--datadir={self.data}", "--innodb-log-file-size=32M"),

@@ -4,6 +4,7 @@ with Proxy(server_port) as proxy:           # Clients connect to `proxy.port`.
     proxy.cut()                             # Close every connection; new ones work.
     proxy.hold(); proxy.release()           # Nothing passes, then all of it does.
     proxy.drop()                            # Today's connections stay open but go silent for good.
+    proxy.rate = 1e6                        # Bytes a second from each client.
     proxy.lose_reply_to(b"COMMIT").wait()   # The server gets the request; the client is cut off.
     proxy.stall(b"INSERT", last=5).wait()   # The request's last bytes wait for `release`.
 """
@@ -11,6 +12,7 @@ with Proxy(server_port) as proxy:           # Clients connect to `proxy.port`.
 import contextlib
 import socket
 import threading
+import time
 from dataclasses import dataclass, field
 
 HOST = "127.0.0.1"
@@ -42,6 +44,7 @@ class Proxy:
         self.port = self._listener.getsockname()[1]
         self.requests = 0  # Reads from clients, which is round trips when requests are small.
         self.bytes_to_clients = 0
+        self.rate = None
         self._links = set()
         self._lock = threading.Lock()
         self._trap = None
@@ -140,11 +143,13 @@ class Proxy:
             data = data[-trap.stalled_bytes :]
         elif trap:
             link.losing_reply = trap
+        if self.rate:
+            time.sleep(len(data) / self.rate)
         link.server.sendall(data)
 
     def _pass_reply(self, link, data):
         if link.losing_reply:
-            # The server's end stays open a while, so that it finishes what it was asked.
+            # The server's end stays open, so that it finishes what it was asked.
             link.silent = True
             link.client.shutdown(socket.SHUT_RDWR)
             link.losing_reply.sprung.set()

@@ -4,7 +4,7 @@ import math
 import re
 from dataclasses import dataclass, field
 from typing import Final, Literal, TypeAlias
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 from batonmq.model.errors import quoted
 from batonmq.model.uri import InvalidUri
@@ -93,7 +93,7 @@ class DatabaseUrl:
     def __str__(self) -> str:
         user = f"{self.user}@" if self.user else ""
         prefix = f"?prefix={self.prefix}" if self.prefix != DEFAULT_PREFIX else ""
-        hosts = ",".join(map(str, self.endpoints))
+        hosts = quote(self.socket, safe="") if self.socket else ",".join(map(str, self.endpoints))
         return f"{self.engine}://{user}{hosts}/{self.database}{prefix}"
 
 

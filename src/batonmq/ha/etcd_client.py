@@ -55,6 +55,7 @@ class EtcdClient:
         self._endpoints = list(url.endpoints)
         self._http: aiohttp.ClientSession | None = None
         self._token: str | None = None
+        self._url_worked = False
 
     async def read(self, prefix: str) -> dict[str, Entry]:
         """Every key that starts with `prefix`, at one moment, as a quorum sees it."""
@@ -94,10 +95,10 @@ class EtcdClient:
         reasons = []
         for endpoint in list(self._endpoints):
             try:
-                return await self._call_logged_in(endpoint, path, request)
+                reply = await self._call_logged_in(endpoint, path, request)
             except aiohttp.ClientConnectorCertificateError as error:
                 cause = error.certificate_error
-                if isinstance(cause, ssl.SSLCertVerificationError):
+                if isinstance(cause, ssl.SSLCertVerificationError) and not self._url_worked:
                     raise self._unusable(str(untrusted(cause))) from None
                 reason = describe_failure(cause)
             except TimeoutError:
@@ -109,6 +110,9 @@ class EtcdClient:
             except _Rejected as error:
                 self._raise_if_lasting(error)
                 reason = str(error)
+            else:
+                self._url_worked = True
+                return reply
             reasons.append(f"{endpoint}: {reason}")
             self._endpoints.remove(endpoint)
             self._endpoints.append(endpoint)
@@ -119,7 +123,8 @@ class EtcdClient:
             raise self._unusable(
                 f"{error}; grant the user readwrite on the prefix /batonmq/"
             ) from None
-        if error.code == _INVALID_ARGUMENT and not _token_is_stale(error):
+        # A login that worked before may work again, and stopping would end the whole group.
+        if error.code == _INVALID_ARGUMENT and not (self._url_worked or _token_is_stale(error)):
             raise self._unusable(f"{error}; check the user and password in the URL") from None
 
     def _unusable(self, why: str) -> StoreError:

@@ -26,7 +26,6 @@ class SqlJournal:
     def __init__(self, url: str, *, archive: str | None = None, lease: float = 3.0) -> None:
         self._url = parse_database_url(url)
         self._archive = os.path.abspath(archive) if archive else None
-        self._lease = lease
         self._session = Session(self._url, lease)
         self._heads = HeadWatch()
         self._reader = Reader(self._session, self._heads)
@@ -84,7 +83,7 @@ class SqlJournal:
             fence = self._beginning = Fence(self._heads, head.epoch + 1, secrets.randbits(63))
         head = await begin_epoch(self._session, fence)
         self._beginning = None
-        commits, upkeep = Session(self._url, self._lease), Session(self._url, self._lease)
+        commits, upkeep = self._session.another(), self._session.another()
         return SqlWriter(fence, head, commits, upkeep, self._archive)
 
     async def close(self) -> None:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from typing import Final
 
@@ -62,14 +63,15 @@ class _Connection:
     async def end_stalled_writers(self, table: str) -> None:
         # No time-out of the server's covers the moment between a statement and the "sync"
         # that follows it in the same request.
-        await self._raw.execute(
-            "SELECT pg_terminate_backend(pid) FROM pg_stat_activity "
-            "WHERE usename = session_user AND datname = current_database() "
-            "AND application_name = 'batonmq' AND wait_event = 'ClientRead' "
-            "AND pid IN (SELECT pid FROM pg_locks "
-            "WHERE relation = to_regclass($1) AND mode = 'RowExclusiveLock')",
-            table,
-        )
+        with suppress(asyncpg.InsufficientPrivilegeError):  # Then only TCP's time-out is left.
+            await self._raw.execute(
+                "SELECT pg_terminate_backend(pid) FROM pg_stat_activity "
+                "WHERE usename = session_user AND datname = current_database() "
+                "AND application_name = 'batonmq' AND wait_event = 'ClientRead' "
+                "AND pid IN (SELECT pid FROM pg_locks "
+                "WHERE relation = to_regclass($1) AND mode = 'RowExclusiveLock')",
+                table,
+            )
 
     async def durability_warnings(self, tables: Sequence[str]) -> list[str]:
         settings = await self._raw.fetch(
@@ -125,6 +127,10 @@ async def connect(url: DatabaseUrl, endpoint: Endpoint, lease: float) -> _Connec
         "default_transaction_isolation": "read committed",
         "idle_in_transaction_session_timeout": milliseconds,
         "lock_timeout": milliseconds,
+        # So that the server lets go of a broker whose host has vanished.
+        "tcp_keepalives_idle": "10",
+        "tcp_keepalives_interval": "5",
+        "tcp_keepalives_count": "3",
         # Every query goes by a primary key, and a plan made for an empty table is kept.
         "enable_seqscan": "off",
         "jit": "off",
@@ -161,7 +167,7 @@ def translate(error: Exception) -> BatonError | None:
         remedy = _REMEDIES.get(state) or _REMEDIES.get(state[:2]) or "see the server's log"
         return StoreError(f"{text}; {remedy}")
     if isinstance(error, ConnectionError) and "rejected SSL upgrade" in str(error):
-        return StoreError("the server does not offer TLS; turn it on there, or change sslmode")
+        return StoreError("the server does not offer TLS; check the port, and sslmode")
     if isinstance(error, asyncpg.InterfaceError | asyncpg.InternalClientError):
         return Unavailable(str(error).partition("\n")[0])
     return None

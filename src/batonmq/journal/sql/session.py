@@ -32,6 +32,7 @@ class Session:
         self.url = url
         self.connections = 0  # How many were made: a change means that one was lost.
         self._lease = lease
+        self._url_worked = False
         self._driver = _load_driver(url)
         self._connection: Connection | None = None
         self._endpoints = list(url.endpoints)
@@ -40,6 +41,11 @@ class Session:
         self._shortest_timeout = self._timeout = shortest
         words = {**self._driver.WORDS, "prefix": url.prefix}
         self._spell = lru_cache(maxsize=256)(lambda sql: sql.format_map(words))
+
+    def another(self) -> "Session":
+        session = Session(self.url, self._lease)
+        session._url_worked = self._url_worked
+        return session
 
     def word(self, name: str) -> str:
         return self._driver.WORDS[name]
@@ -104,7 +110,10 @@ class Session:
                 self._connection = await self._driver.connect(self.url, endpoint, self._lease)
         except Exception as error:
             self._endpoints.append(self._endpoints.pop(0))
-            raise self._explain(error, self.url.connect_timeout) from error
+            failure = self._explain(error, self.url.connect_timeout)
+            # A login that worked before may work again, and stopping would end the whole group.
+            raise (Unavailable(str(failure)) if self._url_worked else failure) from error
+        self._url_worked = True
         self.connections += 1
         return self._connection
 
@@ -132,7 +141,7 @@ class TablesGone(StoreError):
 
 
 def describe_failure(error: BaseException) -> str:
-    if isinstance(error, ConnectionError) and error.errno:
+    if isinstance(error, ConnectionError | FileNotFoundError) and error.errno:
         return os.strerror(error.errno)
     return str(error).partition("\n")[0][:200] or type(error).__name__
 

@@ -43,6 +43,7 @@ class SqlWriter:
     ) -> None:
         self.epoch = fence.epoch
         self.sealed_end = head.confirmed
+        self.steps = 0  # Shows that a batch which takes longer than the lease is not stuck.
         self._fence = fence
         self._head = head
         self._commits = commits
@@ -157,6 +158,7 @@ class SqlWriter:
         if not await self._commits.write(guard, *changes, repeat=True):
             new = await self._find_out()
         self._head = new
+        self.steps += 1
         self._fence.heads.note(new)
 
     async def _find_out(self) -> Head:
