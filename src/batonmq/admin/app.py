@@ -1,14 +1,18 @@
 """The admin routes. They answer on a standby too."""
 
-from collections.abc import Awaitable, Callable
-from typing import Any, Protocol
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, Protocol, TypeVar
 
 from aiohttp import web
 
 from batonmq.admin.guard import Guard, add_safety_headers
+from batonmq.core.broker import Broker
+from batonmq.core.claims import Claims
 from batonmq.ha.board import Role, RoleBoard
 from batonmq.model.errors import BatonError
+from batonmq.network.network import Network
 
+T = TypeVar("T")
 Route = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
 
@@ -23,6 +27,9 @@ class Managed(Protocol):
     async def hand_over(self) -> None: ...
 
     async def promote(self) -> None: ...
+
+    async def change(self, act: Callable[[Broker], T]) -> T:
+        """Run `act` on the master's core, and return once what it did is durable."""
 
 
 def build_app(broker: Managed, guard: Guard) -> web.Application:
@@ -48,6 +55,15 @@ def build_app(broker: Managed, guard: Guard) -> web.Application:
 
         return answer
 
+    def change(act: Callable[[Broker, Mapping[str, str]], dict[str, Any]]) -> Route:
+        async def answer(request: web.Request) -> web.Response:
+            try:
+                return web.json_response(await broker.change(lambda core: act(core, request.query)))
+            except BatonError as error:
+                return web.json_response({"error": str(error)}, status=409)
+
+        return answer
+
     app = web.Application(middlewares=[guard.middleware], client_max_size=1024 * 1024)
     app.on_response_prepare.append(add_safety_headers)
     app.router.add_get("/api/v1/status", status)
@@ -56,4 +72,15 @@ def build_app(broker: Managed, guard: Guard) -> web.Application:
     app.router.add_get("/health/master", health(lambda: board.role is Role.MASTER))
     app.router.add_post("/api/v1/handover", action(broker.hand_over))
     app.router.add_post("/api/v1/promote", action(broker.promote))
+    app.router.add_post("/api/v1/network/release", change(_release_group))
+    app.router.add_post("/api/v1/cursors/drop", change(_drop_cursor))
     return app
+
+
+def _release_group(core: Broker, query: Mapping[str, str]) -> dict[str, Any]:
+    discard = query.get("discard") == "true"
+    return core.shared(Network).release(query.get("group", ""), discard=discard)
+
+
+def _drop_cursor(core: Broker, query: Mapping[str, str]) -> dict[str, Any]:
+    return {"requeued": core.shared(Claims).drop(query.get("name", ""))}

@@ -27,7 +27,12 @@ COMMANDS: Final = {
         "status": ("status", "Show a broker's role and destinations."),
         "handover": ("roles", "Pass the master role to a standby, in order."),
         "promote": ("roles", "Force a standby to become the master."),
+        "network": ("network", "Show bridges, or release what is held for a dead group."),
         "journal": ("journal", "Verify, dump, repair or back up a store."),
+    },
+    "Spark": {
+        "cursor": ("cursor", "List Spark's cursors, or drop one and requeue what it holds."),
+        "pipeline": ("pipeline", "Run a pipeline, audit journals, or replay messages."),
     },
 }
 _MODULES: Final = {name: row[0] for group in COMMANDS.values() for name, row in group.items()}

@@ -11,6 +11,7 @@ from batonmq.config.units import GB, KB, MB, TB
 
 _SIZES: Final = ("limit", "used", "live")
 _COLUMNS: Final = {
+    "name": "Destination",
     "messages": "Messages",
     "non_persistent": "Non-persistent",
     "bytes": "Bytes",
@@ -28,6 +29,8 @@ def status(admin: AdminClient, as_json: bool) -> None:
         print_json(reply)
         return
     destinations = reply.pop("destinations", None)
+    reply.pop("network", None)
+    lists = {key: reply.pop(key, None) for key in ("bridges", "cursors")}
     width = max(map(len, reply), default=0)
     for key, value in reply.items():
         click.echo(f"{printable(key):{width}}  {_plain(value)}")
@@ -35,7 +38,11 @@ def status(admin: AdminClient, as_json: bool) -> None:
         click.echo("\nDestinations are shown to members of admins: give --user and --password.")
     elif destinations:
         click.echo()
-        _print_table(destinations)
+        print_table(destinations, _COLUMNS)
+    for title, rows in lists.items():
+        if rows:
+            click.echo(f"\n{title.capitalize()}")
+            print_table(rows, {key: key.replace("_", " ").capitalize() for key in rows[0]})
 
 
 def _plain(value: Any) -> str:
@@ -47,10 +54,13 @@ def _plain(value: Any) -> str:
         case int():
             return f"{value:,}"
         case dict():
-            return ", ".join(
-                f"{printable(key)} {_rough_size(item) if key in _SIZES else _plain(item)}"
-                for key, item in value.items()
-                if item is not None
+            return (
+                ", ".join(
+                    f"{printable(key)} {_rough_size(item) if key in _SIZES else _plain(item)}"
+                    for key, item in value.items()
+                    if item is not None
+                )
+                or "-"
             )
         case list():
             return " ".join(map(_plain, value))
@@ -62,10 +72,10 @@ def _rough_size(size: int) -> str:
     return next((f"{size / unit:.1f} {name}" for name, unit in units if size >= unit), f"{size} B")
 
 
-def _print_table(destinations: list[dict[str, Any]]) -> None:
+def print_table(entries: list[dict[str, Any]], columns: dict[str, str]) -> None:
     """Never wrapped or cut short, so that a name can be copied or searched for."""
-    rows = [["Destination", *_COLUMNS.values()]]
-    rows += [[_plain(each.get(key)) for key in ("name", *_COLUMNS)] for each in destinations]
+    rows = [list(columns.values())]
+    rows += [[_plain(each.get(key)) for key in columns] for each in entries]
     first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
     for index, (name, *numbers) in enumerate(rows):
         cells = [name.ljust(first), *map(str.rjust, numbers, widths)]

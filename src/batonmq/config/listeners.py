@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Final
 
 from batonmq.config.errors import ConfigError
+from batonmq.config.networks import MULTICAST_OPTIONS, Multicast, parse_multicast
 from batonmq.config.units import KB, MB, parse_size
 from batonmq.model.errors import quoted
 from batonmq.model.suggest import suggest
@@ -24,6 +25,7 @@ _OPTIONS: Final = (
     "wireFormat.maxInactivityDuration",
     "needClientAuth",
     "wantClientAuth",
+    "discoveryUri",
 )
 _ALIASES: Final = dict.fromkeys(
     ("wireformat.idletimeout", "amqpidletimeout"), "wireFormat.maxInactivityDuration"
@@ -59,6 +61,7 @@ class Listener:
     websocket: bool = False
     need_client_auth: bool = False
     want_client_auth: bool = False
+    discovery: Multicast | None = None  # Where a master announces it.
     ignored: tuple[str, ...] = ()  # Options that were given and have no effect here.
 
 
@@ -91,12 +94,15 @@ def parse_listener(text: str) -> Listener:
         websocket=uri.scheme in ("ws", "wss"),
         need_client_auth=need,
         want_client_auth=want,
+        discovery=_discovery(uri, options),
         ignored=ignored,
     )
 
 
 def _sort_options(uri: Uri) -> tuple[dict[str, str], tuple[str, ...]]:
     spellings = {name.lower(): name for name in _OPTIONS} | _ALIASES
+    if "discoveryuri" in uri.options:  # Its own options may follow it unescaped.
+        spellings |= {name.lower(): name for name in MULTICAST_OPTIONS}
     options, ignored = {}, []
     for given, value in uri.options.items():
         name = given.removeprefix("transport.")
@@ -107,6 +113,15 @@ def _sort_options(uri: Uri) -> tuple[dict[str, str], tuple[str, ...]]:
         else:
             raise InvalidUri(f"unknown option {quoted(given)}; {suggest(name, _OPTIONS)}")
     return options, tuple(ignored)
+
+
+def _discovery(uri: Uri, options: dict[str, str]) -> Multicast | None:
+    if "discoveryUri" not in options:
+        return None
+    if _PROTOCOLS[uri.scheme] != "auto" or uri.scheme in ("ws", "wss"):
+        raise InvalidUri("bridges cannot use this listener; put discoveryUri on tcp:// or ssl://")
+    own = {name.lower(): options[name] for name in MULTICAST_OPTIONS if name in options}
+    return parse_multicast(options["discoveryUri"], own)
 
 
 def _frame_size(value: object) -> int:

@@ -91,6 +91,20 @@ class VirtualTopic(Section, frozen=True):
     prefix: str = "Consumer.*."
 
 
+class Network(Section, frozen=True):
+    """Bridges to other groups. Destinations are patterns, as in `queue://orders.>`."""
+
+    uri: str
+    name: str | None = None
+    duplex: bool = False
+    ttl: int = 32  # How many bridges away demand is still served.
+    user: str | None = None
+    password: str | None = None
+    include: tuple[str, ...] = ()  # If any are given, nothing else crosses.
+    exclude: tuple[str, ...] = ()
+    always: tuple[str, ...] = ()  # Forwarded whether or not anyone there wants them.
+
+
 class Tls(Section, frozen=True):
     """PEM files. Once loaded, their paths are absolute."""
 
@@ -112,6 +126,7 @@ class Config(Section, frozen=True):
     ha: Ha = field(default_factory=Ha)
     replication: Replication | None = None
     tls: Tls = field(default_factory=Tls)
+    network: tuple[Network, ...] = ()
     users: tuple[User, ...] = ()
     acl: tuple[Acl, ...] = ()
     policy: tuple[Policy, ...] = ()

@@ -8,8 +8,9 @@ from typing import Final, TypeVar
 
 from batonmq.config.errors import Findings
 from batonmq.config.listeners import Listener, parse_listener
+from batonmq.config.networks import MAX_TTL, parse_connector
 from batonmq.config.replication import check_replication
-from batonmq.config.schema import Config, Ha, Policy, Store
+from batonmq.config.schema import Config, Ha, Network, Policy, Store
 from batonmq.config.store_urls import (
     is_database_url,
     is_etcd_url,
@@ -40,7 +41,7 @@ def is_url(text: str) -> bool:
 
 def check_ports(config: Config, findings: Findings) -> list[Listener]:
     """Checks `listen` and `admin`, and returns the listeners that could be read."""
-    if not config.listen and config.replication is None:
+    if not config.listen and config.replication is None and not config.network:
         findings.error("listen", 'is empty; add an address such as "tcp://127.0.0.1:61616"')
     listeners: dict[str, Listener] = {}
     for index, text in enumerate(config.listen):
@@ -117,6 +118,8 @@ def check_settings(config: Config, findings: Findings) -> None:
         _parsed(_parse_pattern, rule.destination, f"acl[{index}].destination", findings)
     for index, policy in enumerate(config.policy):
         _check_policy(policy, f"policy[{index}]", findings)
+    for index, network in enumerate(config.network):
+        _check_network(network, f"network[{index}]", findings)
     for index, virtual in enumerate(config.virtual_topics):
         key = f"virtual_topics[{index}]"
         _parsed(
@@ -230,6 +233,19 @@ def _parse_pattern(text: str) -> str:
                 "all the rest, as in orders.*.eu or orders.>"
             )
     return pattern
+
+
+def _check_network(network: Network, key: str, findings: Findings) -> None:
+    _parsed(lambda uri: parse_connector(Network(uri=uri)), network.uri, f"{key}.uri", findings)
+    if not 1 <= network.ttl <= MAX_TTL:
+        findings.error(f"{key}.ttl", f"must be 1 to {MAX_TTL} hops")
+    if network.name is not None and not _is_name(network.name):
+        findings.error(f"{key}.name", f"must be 1 to {MAX_NAME_LENGTH} printable characters")
+    if network.password is not None and network.user is None:
+        findings.error(f"{key}.user", "missing, and a password is given; name its user")
+    for name in ("include", "exclude", "always"):
+        for index, pattern in enumerate(getattr(network, name)):
+            _parsed(_parse_pattern, pattern, f"{key}.{name}[{index}]", findings)
 
 
 def _check_policy(policy: Policy, key: str, findings: Findings) -> None:

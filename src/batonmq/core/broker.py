@@ -14,6 +14,7 @@ from batonmq.core.advisories import Advisories
 from batonmq.core.backlog import IN_MEMORY, NEVER, share_of
 from batonmq.core.consumer import Consumer
 from batonmq.core.dead_letters import DeadLetters
+from batonmq.core.demand import Beyond, Demand
 from batonmq.core.destinations import Destinations, MissingTemporary, Route
 from batonmq.core.log import Log
 from batonmq.core.policies import Policies
@@ -51,6 +52,8 @@ class Broker:
         self.timed: dict[Queue, None] = {}  # Queues whose messages may have deadlines.
         self.draining: list[tuple[Consumer, Callable[[], None]]] = []
         self.cached_bytes = 0
+        self.demand = Demand()
+        self.beyond: Beyond | None = None
         self._tag = self._message_ids = 0
         self._shared: dict[object, Any] = {}
 
@@ -145,17 +148,21 @@ class Broker:
         deadline: int | None = None,
         *,
         journal: bool = False,
+        source: str | None = None,
     ) -> int:
         """Keep one copy of a message for all of `queues`, and return its number in them.
 
         It goes to the journal if a durable queue must keep it, if memory is full, or on request.
+        One from the group `source` is always journaled if persistent, so the journals balance.
         """
         number = self.state.last_number + 1
         if deadline is None:
             deadline = message.expires
         durable = [queue.key for queue in queues if queue.durable]
-        if (durable and (message.persistent or journal)) or (queues and self._memory_is_full()):
-            position, size = self.log.write(Stored(number, durable, message, deadline, identity))
+        kept = (message.persistent or journal) and (durable or source)
+        if kept or (queues and self._memory_is_full()):
+            record = Stored(number, durable, message, deadline, identity, source)
+            position, size = self.log.write(record)
         else:
             position, size = IN_MEMORY, len(encode(message)) + MESSAGE_OVERHEAD
             self.state.last_number = number
@@ -198,6 +205,8 @@ class Broker:
                 self._shed(queue)
             queue.write_pending()
         self.dead_letters.run()
+        if self.beyond is not None:
+            self.beyond.dispatched(queues)
         if self.draining:
             waiting, self.draining = self.draining, []
             for consumer, then in waiting:
@@ -227,11 +236,13 @@ class Broker:
         """Apply new rules and groups, dropping connections that have lost what they use."""
         self.access = access
         self.destinations.forget_routes()
-        for session in list(self.sessions.values()):
+        for session in [each for each in self.sessions.values() if not each.trusted]:
             try:
                 if (user := current(session.user)) is None:
                     raise NotAllowed("its user may no longer log in")
                 session.user = user
+                if session.check_rights is not None:
+                    session.check_rights()
                 for consumer in session.consumers:
                     if consumer.destination is not None:
                         self.subscriptions.check_read(session, consumer.destination)

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 Selector: TypeAlias = Callable[[Message], bool]
+SelectorKey: TypeAlias = tuple[str | None, bool]  # Its text, and `numeric_strings`.
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class ConsumerOptions:
     exclusive: bool = False
     priority: int = 0
     browse: bool = False
+    forwards: bool = False  # It stands for consumers in other groups, so this is no delivery.
 
 
 def selector_for(text: str | None, numeric_strings: bool) -> Selector | None:
@@ -86,8 +88,13 @@ class Consumer:
         self._receive = receive
 
     @property
-    def selector_key(self) -> object:
-        return self.selector and (self.options.selector, self.options.numeric_strings)
+    def selector_key(self) -> SelectorKey:
+        if self.selector is None:
+            return None, False
+        return self.options.selector, self.options.numeric_strings
+
+    def accepts(self, message: Message) -> bool:
+        return self.selector is None or self.selector(message)
 
     def can_take(self) -> bool:
         return self.credit > 0 and not self.session.client.congested
@@ -169,8 +176,13 @@ class Consumer:
         self.unacked.clear()
         self.unacked.update(sorted(merged.items()))
 
-    def close(self, was_seen: Callable[[Delivery], bool] | None = None) -> None:
-        """Unsettled deliveries go back. All count as seen, unless `was_seen` knows better."""
+    def close(
+        self, was_seen: Callable[[Delivery], bool] | None = None, *, blame: bool = True
+    ) -> None:
+        """Unsettled deliveries go back. All count as seen, unless `was_seen` knows better.
+
+        With `blame`, the oldest that was seen counts as a failed attempt.
+        """
         if self.closed:
             return
         self.closed, self.credit = True, 0
@@ -181,7 +193,7 @@ class Consumer:
         unseen: list[Delivery] = []
         for delivery in self.detach(self.unacked.values()):
             (seen if was_seen is None or was_seen(delivery) else unseen).append(delivery)
-        broker.redelivery.give_back(seen, unseen)
+        broker.redelivery.give_back(seen, unseen, blame=blame)
 
 
 def _is_bug(error: Exception) -> bool:

@@ -92,6 +92,7 @@ class DeadLetters:
             destination=target,
             original_destination=message.original_destination or source,
             expires=0,
+            travel=None,
             properties=properties,
         )
         self._broker.store(letter, [self._broker.destinations.queue(target, unlimited=True)])

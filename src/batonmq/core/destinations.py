@@ -54,7 +54,7 @@ class Destinations:
         self._broker = broker
         self.queues: dict[str, Queue] = {}
         self.topics: dict[Destination, None] = {}
-        self.temporary: dict[Destination, Session] = {}  # And their owners.
+        self.temporary: dict[Destination, Session | None] = {}  # Owners; None in another group.
         self._fed_by: dict[str, dict[Queue, None]] = {}
         self._fed_by_wildcard: dict[str, dict[Queue, None]] = {}
         self._routes: dict[Destination, Route] = {}
@@ -87,6 +87,8 @@ class Destinations:
             queue = self.declare(Declared(destination, destination), unlimited=unlimited)
             self._broker.subscriptions.offer(queue)
             self._broker.advisories.destination(destination, added=True)
+            if self._broker.beyond is not None:
+                self._broker.beyond.queue_created(queue)
         return queue
 
     def internal(self, key: str) -> Queue:
@@ -110,12 +112,14 @@ class Destinations:
 
     def feed(self, queue: Queue, topics: list[Destination], accepts: Filter | None = None) -> None:
         """From now on, `queue` gets one copy of each message sent to any of these patterns."""
+        self._broker.demand.subscription(queue, -1)
         for topic in queue.topics:
             index = self._index_for(topic)
             del index[topic][queue]
             if not index[topic]:
                 del index[topic]
         queue.topics, queue.accepts = list(dict.fromkeys(topics)), accepts
+        self._broker.demand.subscription(queue, +1)
         for topic in queue.topics:
             self._index_for(topic).setdefault(topic, {})[queue] = None
         self.forget_routes()
@@ -144,6 +148,7 @@ class Destinations:
         else:
             queue.backlog.clear()
         queue.deleted, queue.in_memory = True, {}
+        broker.dirty[queue] = None
         broker.room.freed = True
 
     def mention(self, topic: Destination) -> None:
@@ -157,13 +162,23 @@ class Destinations:
             self._broker.advisories.destination(topic, added=True)
 
     def add_temporary(self, destination: Destination, owner: "Session") -> None:
-        if self.temporary.get(destination, owner) is not owner:
+        if (self.temporary.get(destination) or owner) is not owner:
             raise InUse(f"{quoted(destination)} belongs to another connection; pick another name")
-        if destination not in self.temporary:
+        if self.temporary.get(destination) is None:
             if not is_topic(destination):
                 self.transient(destination, destination, destination)
             self.temporary[destination] = owner
+            self.forget_routes()
+            self._broker.demand.temporary(destination, +1)
             self._broker.advisories.destination(destination, added=True)
+
+    def set_remote_temporary(self, destination: Destination, *, exists: bool) -> None:
+        if self.temporary.get(destination) is None and exists != (destination in self.temporary):
+            if exists:
+                self.temporary[destination] = None
+            else:
+                del self.temporary[destination]
+            self._broker.advisories.destination(destination, added=exists)
 
     def require(self, destination: Destination) -> None:
         if is_temporary(destination) and destination not in self.temporary:
@@ -179,7 +194,9 @@ class Destinations:
         else:
             queues = [self.queues[destination]] if destination in self.queues else []
         for consumer in (each for queue in queues for each in queue.dispatcher.consumers):
-            if not is_topic(destination) and is_wildcard(consumer.destination or destination):
+            named = consumer.destination or destination
+            by_wildcard = not is_topic(destination) and is_wildcard(named)
+            if by_wildcard or consumer.options.forwards:
                 continue
             raise InUse(f"{quoted(destination)} still has a consumer; close it first")
         for queue in queues:
@@ -187,7 +204,8 @@ class Destinations:
                 self.delete(queue)
         existed = bool(queues) or destination in self.topics or destination in self.temporary
         self.topics.pop(destination, None)
-        self.temporary.pop(destination, None)
+        if self.temporary.pop(destination, None) is not None:
+            self._broker.demand.temporary(destination, -1)
         self.forget_routes()
         if existed:
             self._broker.advisories.destination(destination, added=False)
@@ -235,8 +253,10 @@ class Destinations:
             if is_topic(member):
                 self.mention(member)
                 found |= dict.fromkeys(self.subscribers(member))
-            else:
+            elif not is_temporary(member) or self.temporary[member] is not None:
                 found[self.queue(member, unlimited=unlimited)] = None
+            if self._broker.beyond is not None:
+                found |= dict.fromkeys(self._broker.beyond.outboxes(member))
         filtered = any(queue.accepts is not None for queue in found)
         route = Route(list(found), filtered, any(queue.limited for queue in found))
         if len(self._routes) >= _MAX_CACHED_ROUTES:

@@ -5,7 +5,7 @@ from collections import deque
 from typing import TYPE_CHECKING, Final, TypeAlias
 
 from batonmq.core.backlog import TAKEN, Chunk
-from batonmq.core.consumer import Consumer, Delivery
+from batonmq.core.consumer import Consumer, Delivery, SelectorKey
 from batonmq.core.cursor import Cursor, Found
 from batonmq.model.message import Message
 
@@ -32,7 +32,7 @@ class Dispatcher:
     def __init__(self, queue: "Queue") -> None:
         self._queue = queue
         self.consumers: dict[Consumer, Cursor] = {}
-        self._cursors: dict[object, Cursor] = {}  # Consumers with one selector share one.
+        self._cursors: dict[SelectorKey, Cursor] = {}  # Consumers with one selector share one.
         self._browsers: dict[Consumer, Cursor] = {}
         self._exclusive: Consumer | None = None
         self._owners: dict[str, Consumer] = {}
@@ -82,6 +82,19 @@ class Dispatcher:
     def is_loading_for(self, consumer: Consumer) -> bool:
         cursor = self.consumers.get(consumer) or self._browsers.get(consumer)
         return cursor is not None and cursor.loading
+
+    def spare_credit(self, selector: SelectorKey) -> int:
+        """How many more messages this group's own consumers with that selector would take now."""
+        cursor = self._cursors.get(selector)
+        if cursor is None or cursor.loading or self._queue in self._queue.broker.dirty:
+            return 0
+        return sum(
+            consumer.credit
+            for consumer in cursor.consumers
+            if consumer.can_take()
+            and not consumer.options.forwards
+            and self._exclusive in (None, consumer)
+        )
 
     def run(self) -> bool:
         """Hand out what can be. True if the turn ended with work left."""
@@ -138,11 +151,11 @@ class Dispatcher:
         consumer, number, opens_group = takers[0][2], chunk.numbers[index], False
         cursor.budget -= 1
         if message.group is not None and self._exclusive is None:
-            owner = self._owners.get(message.group)
-            if owner is None:
-                opens_group = True
-                self._open_group(message.group, consumer)
-            elif owner.selector is None or owner.selector(message):
+            owner = self._owner_for(message.group, message, consumer)
+            opens_group = owner is consumer and message.group not in self._owners
+            if self._owners.get(message.group) is not owner:
+                self._open_group(message.group, owner)
+            if owner.accepts(message):
                 if self.consumers[owner] is not cursor:
                     cursor.step_past(chunk.priority, number)  # The owner's cursor keeps the order.
                     return True
@@ -161,7 +174,8 @@ class Dispatcher:
         queue, number = self._queue, chunk.numbers[index]
         chunk.status[index] = TAKEN
         queue.uncache(number)
-        queue.delivered(number)
+        if not consumer.options.forwards:
+            queue.delivered(number)
         if message.group_sequence < 0 and message.group is not None:
             owner = self._owners.pop(message.group, None)
             if owner is not None:
@@ -169,10 +183,19 @@ class Dispatcher:
         count = chunk.counts[index] + 1
         consumer.take(Delivery(consumer, queue, number, count, message.id, opens_group), message)
 
+    def _owner_for(self, group: str, message: Message, taker: Consumer) -> Consumer:
+        """A group leaves only if no consumer here wants it, or it could bounce for ever."""
+        owner = self._owners.get(group)
+        arrived = message.travel is not None and message.travel.heading == self._queue.broker.group
+        if (owner or taker).options.forwards and (owner is None or arrived):
+            own = (each for each in self.consumers if not each.options.forwards)
+            return next((each for each in own if each.accepts(message)), owner or taker)
+        return owner or taker
+
     def _open_group(self, group: str, owner: Consumer) -> None:
-        if len(self._owners) >= MAX_GROUPS:
-            forgotten = self._owners.pop(next(iter(self._owners)))
-            self._rewind_other_than(self.consumers[forgotten])
+        if group in self._owners or len(self._owners) >= MAX_GROUPS:
+            replaced = group if group in self._owners else next(iter(self._owners))
+            self._rewind_other_than(self.consumers[self._owners.pop(replaced)])
         self._owners[group] = owner
 
     def _rewind_other_than(self, own: Cursor) -> None:

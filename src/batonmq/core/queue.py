@@ -140,11 +140,11 @@ class Queue:
             numbers, self._acknowledged = self._acknowledged, []
             self.remove(numbers, Cause.ACKNOWLEDGED)
 
-    def remove(self, numbers: list[int], cause: Cause) -> None:
+    def remove(self, numbers: list[int], cause: Cause, peer: str | None = None) -> None:
         journaled, local = self._split(numbers)
         before = self.backlog.count
         if journaled:
-            self.broker.log.write(Removed(self.key, journaled, cause))
+            self.broker.log.write(Removed(self.key, journaled, cause, peer))
         for number in local:
             self.backlog.remove(number)
             self.in_memory.pop(number, None)

@@ -25,22 +25,23 @@ class Redelivery:
         else:
             queue.put_back(number)
 
-    def give_back(self, seen: list[Delivery], unseen: list[Delivery]) -> None:
+    def give_back(self, seen: list[Delivery], unseen: list[Delivery], blame: bool = True) -> None:
         """A consumer has gone, leaving these, oldest first.
 
         Only the oldest is blamed. The others were probably just prefetched, so their counts stop
         at half the limit: else one poison message would take a thousand good ones with it.
         """
+        blamed, bystanders = (seen[:1], seen[1:]) if blame else ([], seen)
         counts: dict[Queue, dict[int, int]] = defaultdict(dict)
         for delivery in unseen:
             counts[delivery.queue][delivery.number] = delivery.count - 1
-        for delivery in seen[1:]:
+        for delivery in bystanders:
             limit = delivery.queue.rules.max_deliveries
             if limit and delivery.count > (cap := max(limit // 2, 1)):
                 counts[delivery.queue][delivery.number] = cap
         for queue, corrected in counts.items():
             queue.recount(corrected)
-        if seen:
-            self.failed(seen[0].queue, seen[0].number, seen[0].count)
-        for delivery in seen[1:] + unseen:
+        for delivery in blamed:
+            self.failed(delivery.queue, delivery.number, delivery.count)
+        for delivery in bystanders + unseen:
             delivery.queue.put_back(delivery.number)

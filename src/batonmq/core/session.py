@@ -51,6 +51,8 @@ class Session:
         self.transactions: dict[Transaction, None] = {}
         self.uncommitted = 0
         self.held = HeldSends(broker)
+        self.trusted = False  # This broker made the connection, so no login stands behind it.
+        self.check_rights: Callable[[], None] | None = None  # For a protocol's own queues.
         self._temporary: dict[Destination, None] = {}
 
     @property
@@ -93,7 +95,7 @@ class Session:
     def admit(self, message: Message, identity: Identity | None) -> Identity | None:
         """Fill in what the broker decides, and return the identity that counts."""
         self.broker.stamp(message)
-        message.user, message.advisory = self.user.name, None
+        message.user, message.advisory, message.travel = self.user.name, None, None
         if not 0 <= message.priority <= MAX_PRIORITY:
             message.priority = min(max(message.priority, 0), MAX_PRIORITY)
         if not 0 <= message.expires < 2**62:

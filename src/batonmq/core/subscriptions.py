@@ -68,6 +68,7 @@ class Subscriptions:
             queue.dispatcher.add(consumer)
         self.consumers[consumer] = None
         self.counts[destination] += 1
+        self._broker.demand.consumer(consumer, +1)
         self._broker.advisories.consumer(consumer, added=True)
 
     def detach(self, consumer: Consumer) -> None:
@@ -79,6 +80,7 @@ class Subscriptions:
         if consumer in self.consumers and consumer.destination is not None:
             del self.consumers[consumer]
             self.counts[consumer.destination] -= 1
+            self._broker.demand.consumer(consumer, -1)
             self._broker.advisories.consumer(consumer, added=False)
             if not self.counts[consumer.destination]:
                 del self.counts[consumer.destination]

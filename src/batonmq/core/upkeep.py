@@ -79,7 +79,8 @@ class Upkeep:
         """Let a purged or drained store shrink without waiting for new traffic."""
         log = self._broker.log
         size = self.segments.get(log.segment, 0)
-        if size > log.segment_size // 8 and self._usage.get(log.segment, 0) < size // 10:
+        least = MIN_SEGMENT_SIZE if self._broker.room.disk_full else log.segment_size // 8
+        if size > least and self._usage.get(log.segment, 0) < size // 10:
             log.finish_segment()
 
     def worth_compacting(self) -> list[int]:
@@ -129,11 +130,13 @@ class Upkeep:
     def copy(self, group: list[Survivor], messages: list[Message]) -> None:
         for survivor, message in zip(group, messages, strict=True):
             number = survivor.number
-            queues = [queue for queue in survivor.queues if queue.backlog.find(number)]
+            queues = {q: entry for q in survivor.queues if (entry := q.backlog.find(number))}
             if not queues:
                 continue
+            chunk, index = next(iter(queues.values()))
+            deadline = chunk.deadlines[index] if chunk.deadlines else 0
             durable = [queue.key for queue in queues if queue.durable]
-            position, size = self._broker.log.write(Copied(number, durable, message))
+            position, size = self._broker.log.write(Copied(number, durable, message, deadline))
             for queue in queues:
                 if not queue.durable:
                     queue.backlog.relocate(number, position, size, share_of(size, len(queues)))

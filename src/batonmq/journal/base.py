@@ -75,6 +75,10 @@ class Writer(Protocol):
     def short_of_space(self) -> bool:
         """Only room reserved for acknowledgements is left, so producers must wait."""
 
+    @property
+    def steps(self) -> int:
+        """Grows while a long `append` is getting on, so that it is not taken for a hang."""
+
     async def append(self, batch: Batch) -> None:
         """Return once every later master is sure to find the batch."""
 

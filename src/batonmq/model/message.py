@@ -43,6 +43,13 @@ class Advisory(Struct, array_like=True, frozen=True):
     selector: str | None = None
 
 
+class Travel(Struct, array_like=True, frozen=True):
+    """Where a message that came over a bridge has been. Groups are named by store id."""
+
+    visited: tuple[str, ...]  # The first is where it was sent.
+    heading: str  # The group whose demand drew it.
+
+
 class Message(Struct, array_like=True, gc=False):
     """Never changed once sent, since queues share it: copy with `msgspec.structs.replace`."""
 
@@ -66,3 +73,4 @@ class Message(Struct, array_like=True, gc=False):
     encoding: Encoding = Encoding.PLAIN
     native: bytes = b""  # Fields that only the protocol of `encoding` has, in its own form.
     advisory: Advisory | None = None
+    travel: Travel | None = None

@@ -27,7 +27,7 @@ class Uri:
     scheme: str
     host: str
     port: int
-    options: Mapping[str, str] = field(default_factory=dict)  # Keys are in lower case.
+    options: Mapping[str, str] = field(default_factory=dict, hash=False)  # Keys in lower case.
 
     @property
     def address(self) -> str:

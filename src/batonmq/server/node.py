@@ -20,7 +20,9 @@ from batonmq.ha.roles import Roles
 from batonmq.ha.tasks import first_of
 from batonmq.journal.base import Damaged, Deposed, Journal, Unavailable, Writer
 from batonmq.model.position import segment_start
+from batonmq.network.network import Network
 from batonmq.protocols.registry import HANDLERS
+from batonmq.server.bridges import Bridges
 from batonmq.server.engine import Engine
 from batonmq.server.housekeeping import keep_house
 
@@ -58,6 +60,7 @@ class Node:
         self.board = RoleBoard(config.name)
         self.roles = Roles(config, journal, locker, me, self, self.board)
         self.engine: Engine | None = None  # While it is master.
+        self.bridges: Bridges | None = None
         self.progress: Progress | None = None
         self.replayed_at_takeover: int | None = None
 
@@ -84,13 +87,15 @@ class Node:
             await first_of(engine.run(), self._open(engine, progress, reason))
             raise AssertionError("serving ends only by raising")
         finally:
-            self.engine = self.progress = None
+            self.engine = self.progress = self.bridges = None
             self._doors.close()
 
     async def wind_down(self) -> None:
         if self.engine is not None and self.board.role is Role.MASTER:
             self.engine.accepting = False
             self._doors.stop_intake()
+            if self.bridges is not None:
+                self.bridges.stop_intake()
             await self.engine.flush()
 
     async def _open(self, engine: Engine, progress: Progress, reason: str) -> NoReturn:
@@ -98,7 +103,9 @@ class Node:
         self.engine, self.progress = engine, progress
         await self._doors.open(engine)
         self.board.lead(engine.broker.epoch, reason)
-        await keep_house(engine)
+        self.bridges = Bridges(self.config, engine)
+        await first_of(keep_house(engine), self.bridges.run())
+        raise AssertionError("serving ends only by raising")
 
     async def _build(
         self, follower: Follower, writer: Writer, progress: Progress, reason: str
@@ -131,4 +138,5 @@ class Node:
         upkeep = Upkeep(broker, dict(segments), [each.position for each in checkpoints])
         for handler in HANDLERS.values():
             handler.master_began(broker)
+        broker.shared(Network)
         return Engine(broker, upkeep, journal, writer, progress, self._clock)

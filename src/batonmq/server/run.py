@@ -11,10 +11,9 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 
 import uvloop
-from aiohttp import web
 from msgspec.structs import replace
 
 from batonmq import __version__
@@ -22,18 +21,22 @@ from batonmq.admin.app import build_app
 from batonmq.admin.guard import Guard
 from batonmq.config.schema import Config
 from batonmq.core.access import Access
+from batonmq.core.broker import Broker
 from batonmq.ha.locker import Holder
 from batonmq.ha.lockers import make_locker
 from batonmq.journal.stores import open_journal
-from batonmq.model.errors import BatonError
-from batonmq.model.uri import hide_secrets, parse_address
-from batonmq.server.listeners import Listeners, cannot_listen
+from batonmq.model.errors import BatonError, Refused
+from batonmq.model.uri import hide_secrets
+from batonmq.server.admin_port import AdminPort
+from batonmq.server.listeners import Listeners
 from batonmq.server.logins import Logins
 from batonmq.server.node import Node
 from batonmq.server.status import status_of
 from batonmq.server.tls import Certificates
 
 log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 
 def run_broker(config: Config, reload: Callable[[], Config] | None = None) -> None:
@@ -47,7 +50,8 @@ async def _run(config: Config, reload: Callable[[], Config] | None) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, process.node.roles.stop)
     loop.add_signal_handler(signal.SIGHUP, process.reload, reload or (lambda: config))
-    admin = await process.open_admin_port()
+    admin = process.admin_port()
+    await admin.open(config.admin)
     log.info(
         "batonmq %s: %s has its store at %s and its admin port at %s",
         __version__,
@@ -58,7 +62,7 @@ async def _run(config: Config, reload: Callable[[], Config] | None) -> None:
     try:
         await process.node.run()
     finally:
-        await admin.cleanup()
+        await admin.close()
     log.info("%s has stopped", config.name)
 
 
@@ -83,17 +87,20 @@ class _Process:
     async def promote(self) -> None:
         self.node.roles.promote()
 
-    async def open_admin_port(self) -> web.AppRunner:
-        uri = parse_address(self.node.config.admin)
-        runner = web.AppRunner(build_app(self, self._guard), access_log=None, shutdown_timeout=1)
-        await runner.setup()
-        tls = self._certificates.admin_context()
+    async def change(self, act: Callable[[Broker], T]) -> T:
+        if (engine := self.node.engine) is None:
+            raise Refused(f"this broker is not the master ({self.board.reason}); ask the master")
+        engine.wake()
+        outcome = act(engine.broker)
         try:
-            await web.TCPSite(runner, uri.host, uri.port, ssl_context=tls).start()
-        except OSError as error:
-            await runner.cleanup()
-            raise cannot_listen(uri, error, "admin") from None
-        return runner
+            async with asyncio.timeout(2 * self.node.config.ha.lease + 10):
+                await engine.durable()
+        except TimeoutError:
+            raise Refused("the change may not have been kept; check on the master") from None
+        return outcome
+
+    def admin_port(self) -> AdminPort:
+        return AdminPort(build_app(self, self._guard), self._certificates)
 
     def reload(self, read: Callable[[], Config]) -> None:
         try:

@@ -6,7 +6,10 @@ from typing import Any, Final
 from batonmq import __version__
 from batonmq.core.backlog import IN_MEMORY
 from batonmq.core.broker import Broker
+from batonmq.core.claims import describe_cursors
 from batonmq.core.state import State
+from batonmq.network.network import Network
+from batonmq.network.report import bridges_of, groups_of
 from batonmq.server.node import Node
 
 MAX_LISTED: Final = 100  # Destinations, those that hold the most first.
@@ -43,6 +46,10 @@ def status_of(node: Node, connections: int, *, detailed: bool) -> dict[str, Any]
     }
     if detailed:
         status["destinations"] = _destinations(state, broker)
+        status["cursors"] = describe_cursors(state)
+        status["bridges"] = bridges_of(broker.shared(Network)) if broker else []
+        status["network"] = groups_of(broker.shared(Network)) if broker else []
+        status["unreachable"] = dict(node.bridges.troubles) if node.bridges else {}
     return status
 
 

@@ -113,7 +113,8 @@ class FrameReader:
         for line in lines:
             name, colon, value = line.partition(":")
             if not colon:
-                raise ProtocolError(f"header {quoted(line)} has no colon; write name:value")
+                place = lines.index(line) + 1  # Not quoted, since it may hold a password.
+                raise ProtocolError(f"header {place} of a frame has no colon; write name:value")
             if escaped:
                 name, value = _unescape(name), _unescape(value)
             elif self.version == "1.0":

@@ -11,6 +11,7 @@ from batonmq.core.broker import Broker
 from batonmq.core.session import Session
 from batonmq.model.errors import BatonError, NotAllowed, ProtocolError, quoted
 from batonmq.protocols.base import LOGIN_BYTES, Handler, Peer
+from batonmq.protocols.link.spark import SparkService, resume_spark
 from batonmq.wire.link.framing import (
     Failure,
     Frame,
@@ -21,9 +22,10 @@ from batonmq.wire.link.framing import (
     decoder_for,
     encode_frame,
 )
+from batonmq.wire.link.spark import SERVICE as SPARK
 
 _HELLO: Final = decoder_for(Hello)
-_ENVELOPE: Final = 1024 * 1024  # Room around a message of the largest size.
+ENVELOPE: Final = 1024 * 1024  # Room around a message of the largest size.
 
 
 class Service(Protocol):
@@ -50,6 +52,11 @@ class LinkHandler(Handler):
         super().__init__(broker, peer)
         self._reader = LinkReader(_HELLO, LOGIN_BYTES, called=True)
         self._service: Service | None = None
+
+    @classmethod
+    def master_began(cls, broker: Broker) -> None:
+        resume_spark(broker)
+        broker.shared(Services)[SPARK] = SparkService
 
     def feed(self, data: bytes) -> None:
         self._reader.feed(data)
@@ -81,6 +88,8 @@ class LinkHandler(Handler):
             )
         self.session = broker.connect(peer, user)
         limit = peer.listener.max_frame_size
-        peer.write(encode_frame(Welcome(broker.config.name, broker.group, broker.epoch, limit)))
+        named = user.name is not None
+        welcome = Welcome(broker.config.name, broker.group, broker.epoch, limit, named)
+        peer.write(encode_frame(welcome))
         self._service = serve(self.session, peer)
-        self._reader.decoder, self._reader.max_frame_size = self._service.decoder, limit + _ENVELOPE
+        self._reader.decoder, self._reader.max_frame_size = self._service.decoder, limit + ENVELOPE

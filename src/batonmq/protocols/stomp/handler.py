@@ -158,7 +158,7 @@ class _Connected:
         name = self._subscription_name(headers) if durable is None else headers.get("id", "")
         if (subscription := self._by_id.pop(name, None)) is not None:
             del self._by_key[subscription.key]
-            subscription.close()
+            subscription.close(headers.get("batonmq-seen"))
         elif durable is None:
             raise Refused(f"there is no subscription {quoted(name)}; use the id it was made with")
         if durable is not None:

@@ -52,12 +52,14 @@ class Subscription:
         own = {"subscription": headers["id"]} if "id" in headers else {}
         self._routing = encode_headers(own, version)
         self.settles_itself = self._mode == "auto" or options.browse
+        self._has_settled = False
         self.consumer = session.subscribe(self.destination, self._deliver, options)
         self.consumer.on_browse_end = self._end_browse
         self.consumer.grant(_UNLIMITED if options.browse else self._prefetch)
 
     def covered_by(self, delivery: Delivery) -> list[Delivery]:
         """What an ACK or NACK of this delivery settles."""
+        self._has_settled = True
         if self._mode != "client":
             return [delivery]
         unacked = self.consumer.unacked.values()
@@ -68,11 +70,17 @@ class Subscription:
         if not consumer.closed and not consumer.options.browse:
             consumer.grant(self._prefetch - len(consumer.unacked) - consumer.credit)
 
-    def close(self) -> None:
-        """In an orderly way, so what was written to the client will still reach it."""
+    def close(self, last_seen: str | None = None) -> None:
+        """In an orderly way. `last_seen` is an ack id after which all was only prefetched."""
         if self._mode == "auto":
             self.consumer.acknowledge(list(self.consumer.unacked.values()))
-        self.consumer.close()
+        if last_seen is None:
+            # One that got work done and then left was not defeated by its next message.
+            self.consumer.close(blame=not self._has_settled)
+        else:
+            tag = last_seen.rpartition("-")[2]
+            last = int(tag) if tag.isdecimal() and len(tag) < 20 else 0
+            self.consumer.close(lambda delivery: delivery.tag <= last)
 
     def _deliver(self, delivery: Delivery, message: Message) -> None:
         routing = self._routing

@@ -40,6 +40,7 @@ class Welcome(Frame, tag=2):
     group: str  # The store id.
     epoch: int
     max_frame_size: int
+    logged_in: bool = False  # As a named user.
 
 
 class Failure(Frame, tag=3):

@@ -1,0 +1,1 @@
+"""Bridges between groups, and the discovery of peers."""
