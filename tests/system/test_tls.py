@@ -106,6 +106,7 @@ def test_client_certificates(secured, authority, tmp_path):
     for scheme, admitted in ((NEEDS, [True, False, False]), (WANTS, [True, True, False])):
         address = secured.address(scheme)
         assert [answers(address, authority.context(each)) for each in identities] == admitted
+    secured.wait_for_log("TLS failed (")
 
 
 def test_the_python_clients_verify_by_default(secured, authority):

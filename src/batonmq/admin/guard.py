@@ -28,7 +28,7 @@ class Guard:
         self.needs_login = bool(config.users)
         self._check_login = check_login
         own = "localhost", socket.gethostname(), parse_address(config.admin).host
-        self._names = [name.lower() for name in (*own, *getattr(config, "admin_hosts", ()))]
+        self._names = [name.lower() for name in (*own, *config.admin_hosts)]
 
     async def is_admin(self, request: web.Request) -> bool:
         if not self.needs_login:

@@ -1,6 +1,7 @@
-"""WebSocket as a byte stream under a `Connection`. Frames pass on piece by piece, unbuffered."""
+"""WebSocket as a byte stream under a `Connection`. Frames pass on in pieces, as they come."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Final
 
@@ -31,6 +32,7 @@ class WebSocket(Layer):
         super().__init__(connection, connection.drop)
         self._connection = connection
         self._framing = WSConnection(ConnectionType.SERVER)
+        self._handshake = bytearray()
         self._received = 0
         self._close_code: int = CloseReason.NORMAL_CLOSURE
 
@@ -54,16 +56,19 @@ class WebSocket(Layer):
             self._below.write(b"".join(map(self._framing.send, messages)))
 
     def _shake_hands(self, data: bytes) -> None:
-        if self._received > MAX_HANDSHAKE_BYTES:
-            self._reject(f"its WebSocket handshake exceeds {MAX_HANDSHAKE_BYTES} bytes")
+        searched = max(len(self._handshake) - 3, 0)
+        self._handshake += data
+        end = self._handshake.find(b"\r\n\r\n", searched, MAX_HANDSHAKE_BYTES) + 4
+        if end < 4 and b"GET ".startswith(self._handshake[:4]):
+            if len(self._handshake) > MAX_HANDSHAKE_BYTES:
+                self._reject(f"its WebSocket handshake exceeds {MAX_HANDSHAKE_BYTES} bytes")
             return
-        try:
-            self._framing.receive_data(data)
-        except (RemoteProtocolError, ValueError):
-            self._reject("it sent no WebSocket handshake; this port is for ws:// or wss:// clients")
-            return
-        request = next(self._framing.handshake.events(), None)
+        received, self._handshake, request = bytes(self._handshake), bytearray(), None
+        with suppress(RemoteProtocolError, ValueError):
+            self._framing.receive_data(received[:end])
+            request = next(self._framing.events(), None)
         if not isinstance(request, events.Request):
+            self._reject("it sent no WebSocket handshake; this port is for ws:// or wss:// clients")
             return
         chosen = next((name for name in SUBPROTOCOLS if name in request.subprotocols), None)
         if chosen is not None:
@@ -73,6 +78,7 @@ class WebSocket(Layer):
             self._reject("it offered no known subprotocol; use v12.stomp, mqtt or amqp")
             return
         self._below.write(self._framing.send(events.AcceptConnection(chosen)))
+        self._framing.receive_data(received[end:])
         self._read_frames()
 
     def _read_frames(self) -> None:
