@@ -17,8 +17,9 @@ function connect(options = {}) {
 async function send(sender, ...messages) {
   for (const message of messages) {
     if (!sender.sendable()) await once(sender, "sendable");
-    sender.send(message);
-    await once(sender, "accepted");
+    const delivery = sender.send({ ...message, delivery_annotations: { hop: 1 } });
+    await once(sender, "settled");
+    assert.equal(delivery.remote_state.constructor.composite_type, "accepted");
   }
 }
 
@@ -30,7 +31,8 @@ function inbox(receiver) {
 async function sendAndReceive(connection) {
   const sent = [
     { body: "text 🙂", durable: true, message_id: 7, application_properties: { n: 1, s: "é" } },
-    { body: { nested: [1, -2, 0.5, true, null] }, subject: "map" },
+    { body: { nested: [1, -2, 0.5, true, null] }, subject: "map", footer: { sum: "1" } },
+    { body: "annotated", message_annotations: { "x-opt-a": 1 }, creation_time: new Date(5000) },
     { body: rhea.message.data_section(Buffer.alloc(1_000_000, "abc")), durable: true },
   ];
   await send(connection.open_sender(name), ...sent);

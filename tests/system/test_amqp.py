@@ -1,5 +1,6 @@
 """AMQP frame by frame: what real clients cannot be made to send, or do not show."""
 
+import random
 import socket
 import struct
 import uuid
@@ -242,6 +243,25 @@ class TestTransactions:
         assert refusal.error.condition == "amqp:transaction:unknown-id"
         assert client.browse(queue) == []
 
+    def test_only_a_committed_one_survives_a_takeover(self, brokers):
+        a, b = brokers.pair()
+        with RawClient(a.address()) as client:
+            client.fill("in", "moved", "in doubt")
+            coordinator, out = client.sender(p.Coordinator()), client.sender("out")
+            client.receiver("in", credit=2)
+            done, left_open = (client.request(coordinator, p.Declare()).txn_id for _ in range(2))
+            for txn_id in (done, left_open):
+                message = client.receive()
+                client.settle(message, in_transaction(txn_id, p.Accepted()))
+                client.send(out, payload_of(message.value), state=in_transaction(txn_id))
+            assert client.request(coordinator, p.Discharge(done)) == p.Accepted()
+            a.kill()
+        b.wait_for("master")
+        with RawClient(b.address()) as client:
+            assert (client.browse("in"), client.browse("out")) == (["in doubt"], ["moved"])
+            client.receiver("in", credit=1)
+            assert client.receive().earlier_deliveries == 1
+
 
 class TestConnections:
     def test_a_client_id_is_exclusive_only_on_request(self, broker, queue):
@@ -256,7 +276,7 @@ class TestConnections:
     def test_the_broker_beats_and_drops_a_silent_client(self, broker):
         with RawClient(broker.address("auto"), idle_time_out=200) as client:
             assert client.their_open.idle_time_out == 500
-            assert client.expect(p.Close).error.description
+            assert client.expect(p.Close).error.condition == "amqp:connection:forced"
             assert client.beats > 0
 
     def test_another_version_is_answered_with_ours(self, broker):
@@ -271,6 +291,12 @@ class TestConnections:
             raw.sendall(SASL_HEADER + b"".join(encode_frame(0, each) for each in frames))
             heard = raw.makefile("rb").read()
         assert heard.endswith(b"".join(encode_frame(0, each) for each in answers))
+
+    def test_an_advisory_says_what_it_announces(self, client, queue):
+        client.receiver(f"topic://ActiveMQ.Advisory.Consumer.Queue.{queue}", credit=1)
+        client.receiver(queue)
+        properties = client.receive().sections[sections.APPLICATION_PROPERTIES]
+        assert properties["advisoryDestination"] == f"queue://{queue}"
 
     def test_an_unknown_filter_is_not_claimed(self, client, queue):
         known = {Symbol("s"): Described(Symbol("apache.org:selector-filter:string"), "a = 1")}
@@ -361,3 +387,50 @@ class TestBadInput:
         assert [message.text for message in drain(broker.url, queue)] == ["behind it"]
         client.receiver(f"dead.{queue}", credit=1)
         assert client.take(p.Transfer)[1].endswith(broken_map)
+
+
+def careless_frames(choose, queue, txn_id):
+    """Well-formed frames in no sensible order, none of which may consume a message for good."""
+    handle, number = choose([2, 3, 4]), choose([0, 1, 2, 5, 2**32 - 1])
+    outcome = choose([None, p.Released(), p.Modified(True), p.Rejected(), p.Received(0), "what"])
+    state = choose([outcome, in_transaction(txn_id, outcome), in_transaction(txn_id, p.Accepted())])
+    source = choose([p.Source(queue)] * 5 + [None, p.Source(dynamic=True), p.Source(",")])
+    target = choose([None, p.Target(queue), p.Target(dynamic=True), p.Coordinator(), 5])
+    request = choose([p.Declare(), p.Declare(b"xid"), p.Discharge(txn_id, True), p.Accepted()])
+    payload = choose([payload_of(1), sections.section(sections.VALUE, encode_composite(request))])
+    attach = p.Attach("link", handle, choose([True, True, False]), None, None, source, target)
+    flow = p.Flow(
+        None, choose([0, 1, 3, 1000]), 0, 1, handle, number, 9, None, choose([True, None])
+    )
+    transfer = p.Transfer(
+        1, number, b"", 0, choose([True, None]), choose([True, None]), None, state
+    )
+    return choose(
+        [encode_frame(0, flow)] * 3
+        + [encode_frame(0, p.Disposition(True, number, 9, choose([True, False]), state))] * 3
+        + [encode_frame(0, p.Detach(handle, choose([True, False]))) + encode_frame(0, attach)] * 2
+        + [encode_frame(0, transfer, payload)]
+    )
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_careless_client_loses_no_message_and_finds_no_fault(broker, client, queue, seed):
+    choose = random.Random(seed).choice
+    sent = [f"{number:02}" * 400 for number in range(40)]
+    client.fill(queue, *sent)
+    for _ in range(25):
+        with RawClient(broker.address(), max_frame_size=512) as careless:
+            txn_id = careless.request(careless.sender(p.Coordinator()), p.Declare()).txn_id
+            for _ in range(3):
+                careless.receiver(queue, credit=1)
+            for _ in range(30):
+                careless.socket.sendall(careless_frames(choose, queue, txn_id))
+                careless.write(p.Flow(None, choose([0, 5, 1000]), 0, 1, echo=True))
+                while careless.expect(p.Flow).handle is not None:
+                    pass
+
+    def kept():
+        return sorted(client.browse(queue) + client.browse(f"dead.{queue}"))
+
+    wait_until(lambda: kept() == sent, "every message to be in its queue or a dead letter")
+    assert "Traceback" not in broker.log()

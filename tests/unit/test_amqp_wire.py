@@ -387,11 +387,8 @@ class TestMessages:
         assert replace(back, encoding=message.encoding, native=b"") == message
         assert typed(back.properties) == typed(message.properties)
 
-    def test_a_newer_stored_form_is_named_and_its_body_still_delivered(self):
+    def test_a_newer_stored_form_is_refused_by_name(self):
         message = parse_message(section(VALUE, "kept"), ORDERS, NOW)
         newer = replace(message, native=sections.pack_native(sections.Native(version=2)))
-        found = sections_of(encode_message(newer, ORDERS, 0, NOW))
-        assert found[DATA] == b"kept"
-        assert (
-            "newer than version 1" in found[sections.MESSAGE_ANNOTATIONS]["x-opt-conversion-error"]
-        )
+        with pytest.raises(ProtocolError, match="newer than version 1"):
+            encode_message(newer, ORDERS, 0, NOW)

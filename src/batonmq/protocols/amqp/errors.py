@@ -3,6 +3,7 @@
 from typing import Final
 
 from batonmq.model import errors
+from batonmq.wire.amqp.decoder import Malformed
 from batonmq.wire.amqp.performatives import Error
 from batonmq.wire.amqp.types import Symbol
 
@@ -28,7 +29,7 @@ _CONDITIONS: Final[dict[type, str]] = {
     Unsupported: "amqp:not-implemented",
     TooLarge: "amqp:link:message-size-exceeded",
     NoCredit: "amqp:link:transfer-limit-exceeded",
-    errors.ProtocolError: "amqp:decode-error",
+    Malformed: "amqp:decode-error",
     errors.InvalidDestination: "amqp:not-found",
     errors.InvalidSelector: "amqp:invalid-field",
     errors.InvalidClientId: "amqp:invalid-field",

@@ -58,7 +58,7 @@ def _wrapper(hint: Any) -> Callable[[Any], Any] | None:
 
 def build(kind: type[_C], fields: list[Any]) -> _C:
     """Check `fields` against `kind`. Raises ValueError if they do not fit."""
-    if kind.NESTS:
+    if kind.NESTS and Described in map(type, fields):
         fields = [_nested(field) if type(field) is Described else field for field in fields]
     try:
         return convert(fields, kind, builtin_types=(bytes,))
@@ -68,7 +68,9 @@ def build(kind: type[_C], fields: list[Any]) -> _C:
 
 def _nested(value: Described) -> Any:
     kind = BY_DESCRIPTOR.get(value.descriptor)
-    return build(kind, value.value) if kind and isinstance(value.value, list) else value
+    if kind is None or not isinstance(value.value, list):
+        return value
+    return build(kind, value.value) if kind.WRAPPERS else kind()
 
 
 def encode_composite(composite: Composite) -> bytes:

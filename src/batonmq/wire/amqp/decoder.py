@@ -29,14 +29,18 @@ _SIZE_AND_COUNT: Final = struct.Struct(">II").unpack_from
 _UINT: Final = struct.Struct(">I").unpack_from
 
 
-def malformed(what: str, fault: Exception) -> ProtocolError:
+class Malformed(ProtocolError):
+    pass
+
+
+def malformed(what: str, fault: Exception) -> Malformed:
     if isinstance(fault, IndexError | struct.error):
         cause = "a size or count runs past its end"
     elif isinstance(fault, UnicodeError):
         cause = "a string is not UTF-8"
     else:
         cause = str(fault)
-    return ProtocolError(f"{what} is not valid AMQP 1.0: {cause}; check the client's encoder")
+    return Malformed(f"{what} is not valid AMQP 1.0: {cause}; check the client's encoder")
 
 
 def decode(data: bytes) -> Any:
@@ -67,6 +71,9 @@ class Decoder:
             if end > len(data):
                 raise IndexError
             return data[at + 2 : end].decode(), end
+        if code in NUMBERS:
+            kind, layout = NUMBERS[code]
+            return kind(layout.unpack_from(data, at + 1)[0]), at + 1 + layout.size
         if code:
             return self._read_as(code, at + 1, depth)
         descriptor, at = self.read(at + 1, _deeper(depth))
@@ -111,6 +118,9 @@ class Decoder:
                 start = at + 2
                 at = start + data[at + 1]
                 fields[index] = data[start:at]
+            elif code == 0 and data[at + 1] == 0x53 and data[at + 3] == 0x45:  # As `accepted` is.
+                fields[index] = Described(ULong(data[at + 2]), [])
+                at += 4
             else:
                 fields[index], at = self.read(at, 1)
         if at != end:

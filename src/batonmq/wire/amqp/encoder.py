@@ -36,7 +36,7 @@ def encode(value: Any) -> bytes:
     return _ENCODERS[type(value)](value)
 
 
-def size_prefix(code: int, size: int) -> bytes:
+def _size_prefix(code: int, size: int) -> bytes:
     """What precedes a binary, string or symbol, given the code of its short form."""
     return b"%c%c" % (code, size) if size < 256 else _WIDE(code | 0x10, size)
 
@@ -57,12 +57,13 @@ def _utf8(text: str) -> bytes:
 
 def _string(text: str) -> bytes:
     raw = text.encode(errors="replace")
-    return size_prefix(0xA1, len(raw)) + raw
+    size = len(raw)
+    return b"\xa1%c%b" % (size, raw) if size < 256 else _WIDE(0xB1, size) + raw
 
 
 def _symbol(text: str) -> bytes:
     raw = _utf8(text)
-    return size_prefix(0xA3, len(raw)) + raw
+    return _size_prefix(0xA3, len(raw)) + raw
 
 
 def _number(value: Any) -> bytes:
@@ -74,7 +75,8 @@ def _number(value: Any) -> bytes:
 
 
 def _map_content(value: dict[Any, Any]) -> bytes:
-    return b"".join([encode(key) + encode(item) for key, item in value.items()])
+    by_type = _ENCODERS
+    return b"".join([by_type[type(k)](k) + by_type[type(v)](v) for k, v in value.items()])
 
 
 def _array_content(items: list[Any]) -> bytes:
@@ -114,7 +116,7 @@ _ENCODERS: Final[dict[type, Callable[[Any], bytes]]] = {
     bool: lambda value: b"\x41" if value else b"\x42",
     str: _string,
     Symbol: _symbol,
-    bytes: lambda value: size_prefix(0xA0, len(value)) + value,
+    bytes: lambda value: _size_prefix(0xA0, len(value)) + value,
     Char: lambda value: _WIDE(0x73, ord(value)),
     UUID: lambda value: b"\x98" + value.bytes,
     Decimal: lambda value: b"%c%b" % (_DECIMAL_CODES[len(value)], value),

@@ -74,7 +74,7 @@ def _parse(data: bytes, destination: Destination | None, now: int) -> Message:
             code, at = data[start + 2], start + 3
         else:
             code, at = section_at(decoder, data, start)
-        if code >= DATA:
+        if DATA <= code <= VALUE:
             break
         if code <= previous:
             raise ValueError("its sections are out of order")
@@ -96,17 +96,21 @@ def _parse(data: bytes, destination: Destination | None, now: int) -> Message:
             native.annotations = data[start:end]
             small = end - at <= _MAX_CACHED_SECTION
             annotations = _cached_annotations(data[at:end]) if small else _map_at(decoder, at)
+        elif code == FOOTER:  # rhea puts it before the body.
+            native.footer = data[start:end]
         previous, start = code, end
 
-    if start < size and code != FOOTER:
+    if start < size:
         start = _apply_body(message, native, decoder, data, code, start, at)
     else:
         message.kind = BodyKind.NONE
     if start < size:
         code, at = section_at(decoder, data, start)
-        if code != FOOTER or decoder.skip(at) != size:
+        if code != FOOTER or native.footer or decoder.skip(at) != size:
             raise ValueError("its sections are out of order")
-        native.footer, native.application_properties = data[start:], application_properties
+        native.footer = data[start:]
+    if native.footer:
+        native.application_properties = application_properties
     if annotations:
         _apply_annotations(message, annotations, now)
     if message.kind is BodyKind.TEXT and native.body_prefix:

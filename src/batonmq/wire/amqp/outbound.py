@@ -4,7 +4,6 @@ from functools import lru_cache
 from typing import Any, Final
 
 from batonmq.model.destination import Destination, kind_of
-from batonmq.model.errors import BatonError
 from batonmq.model.message import DEFAULT_PRIORITY, BodyKind, Encoding, Message
 from batonmq.model.values import Byte
 from batonmq.wire.amqp import jms
@@ -28,7 +27,6 @@ from batonmq.wire.amqp.types import Symbol
 from batonmq.wire.bodies import content_of
 
 ORIGINAL_DESTINATION: Final = Symbol("x-opt-original-destination")
-CONVERSION_ERROR: Final = Symbol("x-opt-conversion-error")
 
 _MAX_UINT: Final = 0xFFFFFFFF
 
@@ -38,24 +36,24 @@ def encode_message(
 ) -> bytes:
     """`source` is where the reader sees it come from, and `now` is in ms since 1970.
 
-    A body that cannot be converted goes as its stored bytes, with an annotation that says why.
+    Raises `ProtocolError` if another protocol's body cannot be converted.
     """
-    native, problem = None, None
-    try:
-        if message.encoding is Encoding.AMQP:
-            native = unpack_native(message.native)
-        else:
-            body = _converted_body(message)
-    except BatonError as error:
-        body, problem = section(DATA, encode(message.body or b"")), str(error)
+    native = unpack_native(message.native) if message.encoding is Encoding.AMQP else None
     ttl = min(max(message.expires - now, 1), _MAX_UINT) if message.expires else None
     priority = native.priority if native and native.priority else message.priority
     header = _header(message.persistent, priority, ttl, earlier_deliveries)
     if native:
         return _as_sent(message, native, header)
-    annotations = _converted_annotations(message, source, problem)
-    properties = encode_composite(_converted_properties(message, source))
-    return b"".join((header, annotations, properties, _application_properties(message), body))
+    reply_kind = message.reply_to and kind_of(message.reply_to)
+    return b"".join(
+        (
+            header,
+            _annotations(message.kind, kind_of(source), reply_kind, message.original_destination),
+            encode_composite(_converted_properties(message, source)),
+            _application_properties(message),
+            _converted_body(message),
+        )
+    )
 
 
 @lru_cache(maxsize=256)
@@ -96,6 +94,9 @@ def _without_expiry(raw: bytes) -> bytes:
 
 def _application_properties(message: Message, as_sent: bytes = b"") -> bytes:
     values = message.properties
+    if (advisory := message.advisory) is not None:
+        event = "added" if advisory.added else "removed"
+        values = values | {"advisoryEvent": event, "advisoryDestination": advisory.destination}
     if as_sent:
         sent = decode(as_sent).value or {}
         common = jms.common_value(sent)
@@ -120,35 +121,18 @@ def _converted_body(message: Message) -> bytes:
     return section(VALUE, encode(content))
 
 
-def _converted_annotations(message: Message, source: Destination, problem: str | None) -> bytes:
-    kinds = (
-        BodyKind.BYTES if problem else message.kind,
-        kind_of(source),
-        message.reply_to and kind_of(message.reply_to),
-    )
-    if not (problem or message.original_destination):
-        return _usual_annotations(*kinds)
-    annotations = _jms_annotations(*kinds)
-    if problem:
-        annotations[CONVERSION_ERROR] = problem
-    if message.original_destination:
-        annotations[ORIGINAL_DESTINATION] = message.original_destination
-    return section(MESSAGE_ANNOTATIONS, encode(annotations))
-
-
 @lru_cache(maxsize=256)
-def _usual_annotations(body: BodyKind, destination: str, reply_to: str | None) -> bytes:
-    return section(MESSAGE_ANNOTATIONS, encode(_jms_annotations(body, destination, reply_to)))
-
-
-def _jms_annotations(body: BodyKind, destination: str, reply_to: str | None) -> dict[Symbol, Any]:
-    annotations = {
+def _annotations(body: BodyKind, source: str, reply_to: str | None, origin: str | None) -> bytes:
+    """`source` and `reply_to` are kinds of destination."""
+    annotations: dict[Symbol, Any] = {
         jms.MESSAGE_TYPE: Byte(jms.BODY_KINDS.index(body)),
-        jms.DESTINATION_TYPE: Byte(jms.DESTINATION_KINDS.index(destination)),
+        jms.DESTINATION_TYPE: Byte(jms.DESTINATION_KINDS.index(source)),
     }
     if reply_to:
         annotations[jms.REPLY_TO_TYPE] = Byte(jms.DESTINATION_KINDS.index(reply_to))
-    return annotations
+    if origin:
+        annotations[ORIGINAL_DESTINATION] = origin
+    return section(MESSAGE_ANNOTATIONS, encode(annotations))
 
 
 def _converted_properties(message: Message, source: Destination) -> Properties:
