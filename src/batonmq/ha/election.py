@@ -10,6 +10,7 @@ from batonmq.model.errors import quoted
 # In leases. A broker that gave the role up, or is not the one it was meant for, lets others try.
 _AFTER_LEAVING: Final = 1.0
 _BEHIND_PREFERRED: Final = 0.5
+_BEHIND_LISTENERS: Final = 0.5
 _BESIDE_ANOTHER_LOCKER: Final = 20.0
 
 
@@ -24,6 +25,8 @@ class Standing:
     saw_holder_serve: bool  # It has watched the last holder as master, so it is not its restart.
     overtaken: bool  # The journal has an epoch later than the last one that this process led.
     promoted: bool
+    objection: str | None = None  # Why its copy of the journal may not serve.
+    has_listeners: bool = True
 
 
 @dataclass(frozen=True)
@@ -38,7 +41,9 @@ def decide(seen: Sighting, standing: Standing, ha: Ha) -> Decision:
     who = "the last master" if holder is None else quoted(holder.name)
     mine = holder is not None and holder.id == standing.me.id
     if seen.state is LockState.HELD and not mine:
-        return Decision(False, f"{who} is the master")
+        return Decision(False, standing.objection or f"{who} is the master")
+    if standing.objection and not standing.promoted:
+        return Decision(False, standing.objection)
     if not standing.caught_up:
         return Decision(False, "reading the journal")
     if standing.promoted:
@@ -53,6 +58,8 @@ def decide(seen: Sighting, standing: Standing, ha: Ha) -> Decision:
         if standing.free_for < _AFTER_LEAVING * ha.lease:
             return Decision(False, "leaving the lock to another broker")
         return Decision(True, "no other broker took the role")
+    if not standing.has_listeners and standing.free_for < _BEHIND_LISTENERS * ha.lease:
+        return Decision(False, "leaving the lock to a broker that has listeners")
     match seen.state:
         case LockState.RESERVED:
             if holder and holder.name == standing.me.name and not standing.saw_holder_serve:

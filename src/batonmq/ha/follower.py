@@ -12,6 +12,10 @@ from batonmq.model.position import ORIGIN
 log = logging.getLogger(__name__)
 
 
+class Rewritten(LeftBehind):
+    """The store was replaced under its reader, so being left behind again is no sign of damage."""
+
+
 def damage_at(journal: Journal, error: UnreadableRecord) -> Damaged:
     return Damaged(
         f"{journal.locate(error.position)} is damaged: {error}; "
@@ -57,10 +61,12 @@ class Follower:
         self.epoch, self.caught_up = tail.epoch, tail.caught_up
         self.lag = None if tail.records is None else max(tail.records - self.state.records, 0)
         if tail.caught_up:
-            self.lag, self._left_behind_at, self._checkpoint_damage = 0, None, None
+            self.lag, self._left_behind_at, self._checkpoint_damage = self.lag or 0, None, None
 
     def _start_over(self, behind: LeftBehind) -> None:
-        if self._loaded:
+        if isinstance(behind, Rewritten):
+            self._left_behind_at = None
+        elif self._loaded:
             if self._left_behind_at == self.position:  # Loading again brought us no further.
                 raise self._checkpoint_damage or Damaged(
                     f"{behind}, and no checkpoint covers it; "

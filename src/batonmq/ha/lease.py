@@ -1,7 +1,7 @@
 """Keeps the lease for as long as the master is getting its work done."""
 
 import asyncio
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from typing import NoReturn, TypeVar
 
 from batonmq.config.schema import Ha
@@ -13,12 +13,17 @@ T = TypeVar("T")
 _RETRIES_PER_PERIOD = 5
 
 
+class Awaiting(Unavailable):
+    """The store waits for something that is on its way, and another master would be no sooner."""
+
+
 class Progress:
     """Tells a store that is slow from one that is stuck. Watches one call at a time."""
 
     def __init__(self) -> None:
         self._time = asyncio.get_running_loop().time
         self.finished = 0
+        self.steps: Callable[[], int] = lambda: 0  # Grows while one long call is advancing.
         self.began: float | None = None
         self.trouble: str | None = None
 
@@ -29,10 +34,16 @@ class Progress:
             result = await call
         except Unavailable as error:
             self.trouble = str(error)  # The clock keeps running through the retries.
+            if isinstance(error, Awaiting):
+                self.began = None
             raise
         self.began = self.trouble = None
         self.finished += 1
         return result
+
+    @property
+    def done(self) -> int:
+        return self.finished + self.steps()
 
     def waiting_for(self) -> float:
         return 0 if self.began is None else self._time() - self.began
@@ -45,21 +56,21 @@ async def keep_lease(locker: Locker, ha: Ha, progress: Progress) -> NoReturn:
     anyone took over, and if not the clients need never know.
     """
     loop, period = asyncio.get_running_loop(), ha.renewal_period
-    finished = progress.finished
+    done = progress.done
     while True:
         await asyncio.sleep(period)
         give_up = loop.time() + ha.lease - period
-        while trouble := await _renew(locker, progress, finished, period, give_up):
+        while trouble := await _renew(locker, progress, done, period, give_up):
             if loop.time() >= give_up:
                 raise Deposed(f"the lease of {ha.lease:g} s ran out: {trouble}")
             await asyncio.sleep(period / _RETRIES_PER_PERIOD)
-        finished = progress.finished
+        done = progress.done
 
 
 async def _renew(
-    locker: Locker, progress: Progress, finished: int, period: float, give_up: float
+    locker: Locker, progress: Progress, done: int, period: float, give_up: float
 ) -> str | None:
-    if progress.finished == finished and progress.waiting_for() > period:
+    if progress.done == done and progress.waiting_for() > period:
         return progress.trouble or "the store is not finishing its writes"
     try:
         async with asyncio.timeout_at(max(give_up, asyncio.get_running_loop().time() + period)):

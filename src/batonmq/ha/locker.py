@@ -1,7 +1,7 @@
 """A locker chooses which broker tries to be master. Safety never rests on it: journals fence."""
 
 from enum import IntEnum, StrEnum
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from msgspec import Struct
 
@@ -62,3 +62,17 @@ class Locker(Protocol):
         """The highest offer that another broker is making now."""
 
     async def close(self) -> None: ...
+
+
+@runtime_checkable
+class Vetting(Protocol):
+    """What a locker adds if its broker's store may lack confirmed messages."""
+
+    async def objection(self, *, has_master: bool) -> str | None:
+        """Why this broker could not take over now."""
+
+    def check_promotion(self) -> None:
+        """Raises `Refused` if overruling the objection would not let it serve."""
+
+    def overrule(self, promoted: bool) -> None:
+        """Whether the next `take_over` is to ignore objections."""

@@ -7,6 +7,8 @@ from batonmq.ha.locker import Holder, Locker
 
 
 def lock_kind(config: Config) -> str:
+    if config.replication and not config.ha.lock:
+        return "peer"
     url = config.ha.lock or config.store.url
     return "etcd" if is_etcd_url(url) else "database" if is_database_url(url) else "file"
 

@@ -12,7 +12,7 @@ from batonmq.ha.board import Role, RoleBoard
 from batonmq.ha.election import Standing, decide
 from batonmq.ha.follower import Follower
 from batonmq.ha.lease import Progress, keep_lease
-from batonmq.ha.locker import Holder, Locker, LockState, Offer, Sighting
+from batonmq.ha.locker import Holder, Locker, LockState, Offer, Sighting, Vetting
 from batonmq.ha.tasks import first_of
 from batonmq.journal.base import Deposed, Journal, Unavailable, Writer
 from batonmq.model.errors import Refused
@@ -71,6 +71,8 @@ class Roles:
         self._watched_term: int | None = None
         self._moved_at = self._time()
         self._follow_trouble: str | None = None
+        self._vetting = locker if isinstance(locker, Vetting) else None
+        self._may_be_stale = self._vetting is not None  # With no master to measure its lag by.
 
     def stop(self) -> None:
         self._stopping.set()
@@ -87,10 +89,12 @@ class Roles:
         self._handover.set()
 
     def promote(self) -> None:
-        """Take the role even though it was kept for another broker."""
+        """Take the role even though it was kept for another broker, or this copy may be stale."""
         board = self._board
         if board.role is Role.MASTER or board.master is not None:
             raise Refused("the group has a live master; run `batonmq handover` on it instead")
+        if self._vetting:
+            self._vetting.check_promotion()
         self._promoted = True
 
     async def run(self) -> None:
@@ -128,7 +132,7 @@ class Roles:
                 follower.caught_up, follower.lag = False, None
             if before != (follower.position, follower.epoch):
                 self._moved_at = self._time()
-            board.epoch, board.lag = follower.epoch, follower.lag
+            board.epoch, board.lag = follower.epoch, None if self._may_be_stale else follower.lag
             idle = follower.caught_up or self._follow_trouble
             await asyncio.sleep(FOLLOW_PERIOD if idle else 0)
 
@@ -147,16 +151,21 @@ class Roles:
             except Unavailable as error:
                 self._board.wait(str(error), troubled=True)
                 await asyncio.sleep(RETRY_PERIOD)
+                wait = 0.0
                 continue
             wait = self._ha.renewal_period / 2 if self._board.ready else FOLLOW_PERIOD
             if seen.state is not LockState.HELD:
-                await asyncio.sleep(FOLLOW_PERIOD / 5)
+                is_recent = self._time() - free[1] < self._ha.lease
+                await asyncio.sleep(FOLLOW_PERIOD / 5 if is_recent else RETRY_PERIOD)
 
     async def _consider(self, seen: Sighting, free_for: float) -> str | None:
         follower, board = self.follower, self._board
         held_by_other = seen.state is LockState.HELD and seen.holder != self._me
         if held_by_other:
-            self._watched_term, self._promoted = seen.term, False
+            self._watched_term, self._promoted, self._led_epoch = seen.term, False, 0
+        vetting = self._vetting
+        objection = await vetting.objection(has_master=held_by_other) if vetting else None
+        self._may_be_stale = objection is not None and not (held_by_other and follower.lag)
         standing = Standing(
             self._me,
             follower.caught_up,
@@ -165,18 +174,22 @@ class Roles:
             saw_holder_serve=self._watched_term == seen.term,
             overtaken=0 < self._led_epoch < follower.epoch,
             promoted=self._promoted,
+            objection=objection,
+            has_listeners=bool(self._config.listen),
         )
         decision = decide(seen, standing, self._ha)
         if decision.acquire:
             if seen.holder == self._me and seen.state is LockState.RELEASED_TO_PREFERRED:
                 self._no_failback_until = self._time() + _FAILBACK_PAUSE * self._ha.lease
+            if vetting:
+                vetting.overrule(standing.promoted)
             return decision.reason if await self._locker.acquire(seen) else None
-        ready = follower.caught_up or (board.ready and _is_small(follower.lag))
+        ready = not objection and (follower.caught_up or (board.ready and _is_small(follower.lag)))
         offer = Offer.PREFERRED if self._wants_role_back else Offer.READY
-        await self._locker.offer(offer if ready else Offer.NONE)
+        await self._locker.offer(offer if ready and self._config.listen else Offer.NONE)
         if self._follow_trouble:
             board.wait(self._follow_trouble, troubled=True)
-        elif held_by_other or ready:
+        elif held_by_other or ready or objection:
             master = seen.holder if held_by_other else None
             board.stand_by(decision.reason, ready=ready, master=master, troubled=decision.mistake)
         else:
@@ -218,6 +231,7 @@ class Roles:
         await self._patiently(lambda: progress.watch(self._locker.offer(Offer.NONE)))
         writer = await self._patiently(lambda: progress.watch(self._journal.take_over()))
         writers.append(writer)
+        progress.steps = lambda: writer.steps
         self._led_epoch = writer.epoch
         follower.caught_up = False
         while not follower.caught_up:
@@ -225,7 +239,13 @@ class Roles:
         if follower.position != writer.sealed_end or follower.epoch > writer.epoch:
             raise Deposed("another broker took over before this one could serve")
         serving = self._service.serve(follower, writer, progress, reason)
-        return await first_of(serving, self._part())
+        return await first_of(serving, self._part(), self._explain_delay(progress))
+
+    async def _explain_delay(self, progress: Progress) -> NoReturn:
+        while True:
+            await asyncio.sleep(self._ha.renewal_period)
+            if self._board.role is not Role.MASTER and progress.trouble:
+                self._board.wait(progress.trouble, troubled=True)
 
     async def _part(self) -> _Parting:
         parting = await first_of(self._on_stop(), self._on_handover(), self._on_failback())
@@ -248,7 +268,11 @@ class Roles:
         yields = self._ha.allow_failback and not self._ha.preferred
         while True:
             await asyncio.sleep(self._ha.renewal_period)
-            if yields and self._time() >= self._no_failback_until:
+            if not self._config.listen:  # It leads only so that another can copy its store.
+                with suppress(Unavailable):
+                    if await self._locker.best_offer() is not Offer.NONE:
+                        return _Parting(LockState.RELEASED, "a broker with listeners is ready")
+            elif yields and self._time() >= self._no_failback_until:
                 with suppress(Unavailable):
                     if await self._locker.best_offer() is Offer.PREFERRED:
                         reason = "the preferred broker is ready to take the role back"

@@ -22,8 +22,10 @@ from batonmq.admin.guard import Guard
 from batonmq.config.schema import Config
 from batonmq.core.access import Access
 from batonmq.core.broker import Broker
-from batonmq.ha.locker import Holder
+from batonmq.ha.locker import Holder, Locker
 from batonmq.ha.lockers import make_locker
+from batonmq.ha.replication.wiring import replicate
+from batonmq.journal.base import Journal
 from batonmq.journal.stores import open_journal
 from batonmq.model.errors import BatonError, Refused
 from batonmq.model.uri import hide_secrets
@@ -74,8 +76,8 @@ class _Process:
         self._logins, self._certificates = Logins(config), Certificates(config)
         self._guard = Guard(config, self._logins.check)
         self._listeners = Listeners(config, me, self._logins, self._certificates)
-        journal = open_journal(config.store.url, config.store.archive, config.ha.lease)
-        self.node = Node(config, journal, make_locker(config, me), me, self._listeners, time.time)
+        journal, locker = _journal_and_locker(config, me, self._certificates)
+        self.node = Node(config, journal, locker, me, self._listeners, time.time)
         self.board = self.node.board
 
     def status(self, *, detailed: bool) -> dict[str, Any]:
@@ -117,6 +119,15 @@ class _Process:
             engine.wake()
             engine.broker.change_rights(access, self._logins.current)
         log.info("reloaded users, ACLs and certificates; other settings need a restart")
+
+
+def _journal_and_locker(
+    config: Config, me: Holder, certificates: Certificates
+) -> tuple[Journal, Locker]:
+    if config.replication is None:
+        journal = open_journal(config.store.url, config.store.archive, config.ha.lease)
+        return journal, make_locker(config, me)
+    return replicate(config, me, certificates.context)
 
 
 def _tune_process() -> None:

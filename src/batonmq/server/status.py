@@ -8,6 +8,7 @@ from batonmq.core.backlog import IN_MEMORY
 from batonmq.core.broker import Broker
 from batonmq.core.claims import describe_cursors
 from batonmq.core.state import State
+from batonmq.ha.replication.journal import ReplicatedJournal
 from batonmq.network.network import Network
 from batonmq.network.report import bridges_of, groups_of
 from batonmq.server.node import Node
@@ -44,6 +45,8 @@ def status_of(node: Node, connections: int, *, detailed: bool) -> dict[str, Any]
             "trouble": node.progress and node.progress.trouble,
         },
     }
+    if isinstance(node.journal, ReplicatedJournal):
+        status["replication"] = node.journal.replica.status()
     if detailed:
         status["destinations"] = _destinations(state, broker)
         status["cursors"] = describe_cursors(state)
