@@ -176,7 +176,17 @@ def test_many_retained_messages_all_arrive(connect, name):
     client, topics = connect(), [f"{name}/{n}" for n in range(3000)]
     client.write(*(Publish(topic, b"x", 0, True) for topic in topics))
     client.subscribe(f"{name}/#")
-    assert [client.take().topic for _ in topics] == topics
+    assert sorted(client.take().topic for _ in topics) == sorted(topics)
+    client.unsubscribe(f"{name}/#")
+    for topic, payload in (("7", b""), ("8/a", b"x"), ("7/a", b"x"), ("7/b/c", b"x")):
+        client.publish(f"{name}/{topic}", payload, retain=True)
+    for text, endings in (
+        ("7/#", ["7/a", "7/b/c"]),
+        ("8/#", ["8", "8/a"]),
+        ("+/a", ["7/a", "8/a"]),
+    ):
+        client.subscribe(f"{name}/{text}")
+        assert sorted(client.take().topic for _ in endings) == [f"{name}/{e}" for e in endings]
     assert client.is_quiet()
 
 

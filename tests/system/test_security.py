@@ -282,5 +282,7 @@ def test_a_thousand_clients_log_in_to_the_new_master_at_once(brokers):
     codes = [sock.recv(4)[3] for sock in sockets]
     for sock in sockets:
         sock.close()
-    assert codes == [0 if number % 10 else 4 for number in range(1000)]
+    assert set(codes[::10]) == {3, 4}  # Most wrong ones are told to try later, at no cost.
+    del codes[::10]
+    assert codes == [0] * 900
     assert b.status()["epoch"] == 2  # A stalled loop would have cost it the lease.

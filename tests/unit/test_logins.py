@@ -5,7 +5,7 @@ import pytest
 
 from batonmq.config import schema
 from batonmq.core.access import ANONYMOUS, User
-from batonmq.model.errors import NotAllowed
+from batonmq.model.errors import NotAllowed, Refused
 from batonmq.server import logins
 from batonmq.server.logins import Logins, hash_password
 
@@ -36,7 +36,7 @@ def outcomes(checker, attempts):
         checks = [checker.check(*attempt) for attempt in attempts]
         return await asyncio.gather(*checks, return_exceptions=True)
 
-    return [str(each) if type(each) is NotAllowed else each for each in asyncio.run(run())]
+    return [str(each) if isinstance(each, Refused) else each for each in asyncio.run(run())]
 
 
 def test_hashed_and_plain_passwords_log_in():

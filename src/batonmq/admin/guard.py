@@ -11,7 +11,7 @@ from aiohttp.typedefs import Handler
 
 from batonmq.config.schema import Config
 from batonmq.core.access import User
-from batonmq.model.errors import NotAllowed
+from batonmq.model.errors import Refused
 from batonmq.model.uri import parse_address
 
 ADMINS: Final = "admins"
@@ -36,7 +36,7 @@ class Guard:
         try:
             login = BasicAuth.decode(request.headers.get("Authorization", ""), "utf-8")
             return ADMINS in (await self._check_login(login.login, login.password)).groups
-        except (ValueError, NotAllowed):
+        except (ValueError, Refused):
             return False
 
     @web.middleware

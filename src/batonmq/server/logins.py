@@ -15,7 +15,7 @@ from argon2.exceptions import InvalidHashError, VerificationError
 
 from batonmq.config import schema
 from batonmq.core.access import ANONYMOUS, User
-from batonmq.model.errors import NotAllowed
+from batonmq.model.errors import NoRoom, NotAllowed
 
 HASHING_THREADS: Final = 2
 MAX_ATTEMPTS_PER_NAME: Final = 4  # Different passwords being judged at one time.
@@ -98,7 +98,8 @@ class Logins:
         attempts = self._attempts.setdefault(name, {})
         if digest not in attempts:
             if len(attempts) >= MAX_ATTEMPTS_PER_NAME:
-                raise NotAllowed("too many wrong logins under this name; try again shortly")
+                # Not `NotAllowed`: this password may be right, and clients give up on that.
+                raise NoRoom("too many wrong logins under this name; try again shortly")
             attempts[digest] = asyncio.create_task(self._judge(name, password, digest))
         return attempts[digest]
 

@@ -85,7 +85,7 @@ def _take_properties(message: Message, packet: Publish, now: int) -> Native:
         if not is_utf8(packet.payload):
             raise InvalidPayload("the payload is marked as text but is not UTF-8; encode it so")
         message.kind = BodyKind.TEXT
-    if (seconds := given.get(Property.MESSAGE_EXPIRY)) is not None:
+    if seconds := given.get(Property.MESSAGE_EXPIRY):  # Some clients send 0 to mean never.
         message.expires = now + 1000 * seconds
     if (topic := given.get(Property.RESPONSE_TOPIC)) is not None:
         message.reply_to = destination_of(topic)

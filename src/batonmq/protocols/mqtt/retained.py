@@ -1,5 +1,6 @@
 """The last retained message of each topic. Bodies stay in the journal until one is asked for."""
 
+from bisect import bisect_left, insort
 from collections.abc import Callable
 from typing import Final
 
@@ -16,6 +17,7 @@ from batonmq.protocols.mqtt.topics import matches
 MAX_RETAINED: Final = 1_000_000
 
 _QUEUE: Final = "mqtt-retained://"
+_RULES: Final = Rules(dead_letter_expired=False)
 _TABLE: Final = "mqtt.retained"  # Destination: the message's number in that queue.
 
 
@@ -23,6 +25,7 @@ class Retained:
     def __init__(self, broker: Broker) -> None:
         self._broker = broker
         self._numbers = broker.log.notes(_TABLE)
+        self._sorted: list[str] | None = None  # Made when a wildcard first needs it.
         if _QUEUE in broker.destinations.queues:
             self._queue()
 
@@ -41,13 +44,17 @@ class Retained:
         if (old := self._number_of(message.destination)) is not None:
             queue.remove([old], Cause.DISCARDED)
         number = broker.store(message, [queue], journal=True) if message.body else None
-        broker.log.note(_TABLE, message.destination, None if number is None else pack(number))
+        self._note(message.destination, number)
 
     def matching(self, pattern: Destination) -> list[str]:
         if not is_wildcard(pattern):
             return [pattern] if pattern in self._numbers else []
+        if self._sorted is None:
+            self._sorted = sorted(self._numbers)
         start = pattern.partition("*")[0].removesuffix(">").removesuffix(".")
-        return [each for each in self._numbers if each.startswith(start) and matches(pattern, each)]
+        beyond = start + chr(0x10FFFF)
+        near = self._sorted[bisect_left(self._sorted, start) : bisect_left(self._sorted, beyond)]
+        return [each for each in near if matches(pattern, each)]
 
     def fetch(self, destinations: list[str], then: Callable[[Message], None]) -> None:
         """Calls `then`, perhaps later, with each message that has not been replaced meanwhile."""
@@ -60,13 +67,18 @@ class Retained:
         number = unpack(stored, int)
         if self._queue().backlog.find(number):
             return number
-        self._broker.log.note(_TABLE, destination, None)  # It has expired.
+        self._note(destination, None)  # It has expired.
         return None
+
+    def _note(self, destination: str, number: int | None) -> None:
+        if self._sorted is not None:
+            if number is None and destination in self._numbers:
+                del self._sorted[bisect_left(self._sorted, destination)]
+            elif number is not None and destination not in self._numbers:
+                insort(self._sorted, destination)
+        self._broker.log.note(_TABLE, destination, None if number is None else pack(number))
 
     def _queue(self) -> Queue:
         queue = self._broker.destinations.internal(_QUEUE)
         queue.rules = _RULES
         return queue
-
-
-_RULES: Final = Rules(dead_letter_expired=False)

@@ -121,6 +121,8 @@ class Subscriptions:
         if not patterns and (self.queue is None or self.queue.deleted):
             return
         queue = self._open_queue()
+        if patterns == queue.topics:
+            return  # Feeding makes the broker work out all its routes again.
         if patterns:
             queue.rules = self._broker.policies.rules_for(patterns[0])
         self._broker.destinations.feed(queue, patterns, self._accepts)
