@@ -34,6 +34,9 @@ class Contest:
         self.disks[process.name] = disk
         return DirectoryJournal(STORE, disk=disk)
 
+    def payload(self):
+        return self.world.random.randbytes(self.world.random.choice((10, 300, 1500)))
+
     def run(self, faults=12):
         world = self.world
         for _ in range(faults):
@@ -91,8 +94,7 @@ class Contest:
         while True:
             rolls = end == writer.sealed_end or offset_of(end) > SEGMENT_SIZE
             position = segment_start(segment_of(end) + 1) if rolls else end
-            payload = random.randbytes(random.choice((10, 300, 1500)))
-            batch = Batch(position, end, writer.epoch, 0, 0, payload)
+            batch = Batch(position, end, writer.epoch, 0, 0, self.payload())
             await retrying(writer.append, batch)
             self.world.tell(f"epoch {writer.epoch} confirmed {position:#x} to {batch.end:#x}")
             self._promise(batch)

@@ -76,7 +76,7 @@ class Member:
                 await self.node.roles.hand_over()
 
         self.group.world.tell(f"{self} is asked to hand over")
-        self.process.start(ask())
+        self.process.soon(lambda: self.process.start(ask()))
 
     async def _run(self, process):
         config = self.group.config_of(self)

@@ -154,7 +154,7 @@ class Salvage:
             self.state.declare(Declared(queue, Destination(queue)))
         backlog = self.state.backlogs.get(queue)
         if backlog is None or (isinstance(record, Copied) and not backlog.find(record.number)):
-            deadline = getattr(record, "deadline", 0) or record.message.expires
+            deadline = record.deadline
             survivor = Survivor(record.number, queue, position, size, 0, deadline)
             self._copies.setdefault(queue, {})[record.number] = survivor
 

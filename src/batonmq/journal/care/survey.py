@@ -68,6 +68,8 @@ class _Survey:
         self._base: Checkpoint | None = None
         self._state: State | None = None  # That of `_base` and of the batches up to `_end`.
         self._end = ORIGIN
+        self._epoch: int | None = None  # Of the last batch that was applied.
+        self._was_overtaken = False
 
     def found(self, error: Damaged) -> None:
         if self._copy:
@@ -91,7 +93,7 @@ class _Survey:
         """Verify reads every checkpoint, and the batches that a fall back on the oldest needs."""
         checkpoints = await self._checkpoints()
         self.report.checkpoints = 1 if self._copy and checkpoints else len(checkpoints)
-        self._base, self._state, self._end = None, State(), ORIGIN
+        self._base, self._state, self._end, self._epoch = None, State(), ORIGIN, None
         failure = None
         for checkpoint in checkpoints:
             state = State()
@@ -120,12 +122,17 @@ class _Survey:
         sizes = await self._source.segments()
         first = segment_of(self._end)
         wanted = [n for n in sorted(sizes) if n >= first or n not in self._ends]
+        for number in [n for n in self._ends if n >= first and n not in sizes]:
+            self._forget(number)
+        self._was_overtaken = False
         done, total = 0, sum(sizes[number] for number in wanted)
         for number in wanted:
             await self._read_segment(number, done, total)
             done += sizes[number]
         if self._state is None:
             return bool(self.report.damage)
+        if self._was_overtaken:  # What we have is whole, but older than when we began.
+            return False
         needed = {number for number, used in self._state.usage.items() if used}
         needed |= {segment_of(self._end)} - {0}
         missing = needed - self._ends.keys() - self._damaged
@@ -138,7 +145,6 @@ class _Survey:
         return True
 
     async def _read_segment(self, number: int, done: int, total: int) -> None:
-        self._ends.pop(number, None)
         end = None
         try:
             async for batch in self._source.read_segment(number):
@@ -147,13 +153,21 @@ class _Survey:
                 self._progress("Reading", min(done + offset_of(end), total), total)
         except LeftBehind:
             end = None
+            self._was_overtaken |= number >= segment_of(self._end)
         except UnreadableRecord as error:
             self._give_up_on(number, damage(self._source.locate(error.position), str(error)))
         except Damaged as error:
             self._give_up_on(number, error)
         if end is not None:
             self._ends[number] = end
-        elif self._copy:
+        else:
+            self._forget(number)
+
+    def _forget(self, number: int) -> None:
+        self._ends.pop(number, None)
+        if self._epoch and number == segment_of(self._end):  # It may have been left out.
+            self._state = None
+        if self._copy:
             self._copy.drop(number)
 
     def _give_up_on(self, number: int, error: Damaged) -> None:
@@ -163,11 +177,13 @@ class _Survey:
             self._state = None
 
     async def _take(self, batch: Batch) -> None:
+        if self._epoch and batch.epoch > self._epoch and batch.previous < self._end:
+            self._state = None  # We had read a batch that a takeover has since left out.
         if self._state and batch.end > self._end and batch.previous != self._end:
             await self._report_gap(batch)
         if self._state and batch.end > self._end:
             self._state.apply_batch(batch.payload, batch.position)
-            self._end = batch.end
+            self._end, self._epoch = batch.end, batch.epoch
         elif not self._copy:
             for _ in read_records(batch.payload, batch.position + BATCH_HEADER_SIZE):
                 pass
@@ -213,7 +229,8 @@ class _Survey:
         except LeftBehind as error:
             if await self._is_outdated():
                 return  # What we have read is whole, and the master has moved on.
-            if segment_of(self._end) + 1 not in await self._source.segments():
+            more_existed = any(each.position > self._end for each in await self._checkpoints())
+            if more_existed and segment_of(self._end) + 1 not in await self._source.segments():
                 self.found(damage(self._source.locate(self._end), str(error).rstrip(".")))
 
     def _sum_up(self) -> None:

@@ -87,9 +87,9 @@ class DirectoryJournal:
 
     async def read_segment(self, number: int) -> AsyncIterator[Batch]:
         """What a takeover would keep of one segment now, so perhaps one batch yet unconfirmed."""
-        position = segment_start(number)
-        while batches := await self.visit(partial(self._read_on, position)):
-            position = batches[-1].end
+        position, epoch = segment_start(number), None
+        while batches := await self.visit(partial(self._read_on, position, epoch)):
+            position, epoch = batches[-1].end, batches[-1].epoch
             for batch in batches:
                 yield batch
 
@@ -121,8 +121,11 @@ class DirectoryJournal:
             self._view = view
         return view
 
-    def _read_on(self, position: int, store: Store) -> list[Batch]:
-        return read_on(store, self._look(store).seal, position)
+    def _read_on(self, position: int, epoch: int | None, store: Store) -> list[Batch]:
+        seal = self._look(store).seal
+        if epoch not in (None, seal.owner(segment_of(position))[0]):
+            raise LeftBehind(f"A takeover has replaced the segment of {self.locate(position)}.")
+        return read_on(store, seal, position)
 
     def _read_as_master(self, spans: Sequence[Span]) -> list[bytes] | None:
         """Half the system calls, since a master knows its files. Any surprise goes the long way."""

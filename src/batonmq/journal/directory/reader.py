@@ -130,6 +130,8 @@ def read_on(store: Store, seal: Seal, position: int) -> list[Batch]:
     try:
         file = SegmentFile(store, seal.segment_name(number), store.id)
     except FileNotFoundError:
+        if sealed_end is None:  # What was listed may have been an old master's, and left out.
+            raise LeftBehind(f"There is no {store.where(seal.segment_name(number))}.") from None
         raise gone(store, seal, number) from None
     with file:
         if batches := _some_batches(file, position, sealed_end):
