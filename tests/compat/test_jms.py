@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support.brokers import Group
+from tests.support.certificates import Authority
 from tests.support.jms import cases_of, kit_cases
 from tests.support.ledger import QUICK_RECONNECT
 
@@ -53,12 +54,23 @@ def test_nio_listener(jvm, policed):
     jvm.run("JmsKit", "message-headers", "nio://{}:{}".format(*policed.address("nio")))
 
 
+def test_ssl_listener(jvm, brokers, tmp_path):
+    tls = Authority(tmp_path).settings
+    host, port = brokers.start(listen=["ssl"], tls=tls).address("ssl")
+    jvm.run("Tls", "roundTrip", f"ssl://{host}:{port}#{tls['ca']}")
+
+
 @pytest.mark.parametrize("case", cases_of("Takeovers"))
 def test_takeover(jvm, brokers, case):
-    master, standby = brokers.pair()
+    pair = list(brokers.pair())
 
     def kill():
-        master.kill()
-        standby.wait_for("master")
+        pair[0].kill()
+        pair.reverse()
+        pair[0].wait_for("master")
 
-    jvm.run("Takeovers", case, f"{brokers.url}&{QUICK_RECONNECT}", kill=kill)
+    def restart():
+        pair[1].start()
+        pair[1].wait_for("standby")
+
+    jvm.run("Takeovers", case, f"{brokers.url}&{QUICK_RECONNECT}", kill=kill, restart=restart)

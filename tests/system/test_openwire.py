@@ -1,5 +1,6 @@
 """OpenWire frames that are hostile, or replayed in ways that the Java client's are not."""
 
+import select
 import socket
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from batonmq.wire.openwire.fields import Throwable
 from batonmq.wire.openwire.format import WireFormat, announce
 from tests.support.brokers import PATIENCE
 from tests.support.openwire import QUEUE, RawClient
+from tests.support.stompload import stompload
 
 CONSUMER = c.ConsumerId("ID:raw", 1, 1)
 TRANSACTION = c.LocalTransactionId(1, c.ConnectionId("ID:raw"))
@@ -67,6 +69,9 @@ def test_little_is_accepted_before_login(broker):
         assert "limit" in client.read().failure.message
     with RawClient(broker.address()) as client:
         assert "before ConnectionInfo" in client.send(1).message
+    with RawClient(broker.address()) as bridge:
+        assert "BrokerInfo" in bridge.call(c.BrokerInfo, network=True).message
+        assert bridge.read() is None
     with socket.create_connection(broker.address(), PATIENCE) as old:
         old.sendall(Encoder(WireFormat()).encode(announce(WireFormat(version=8))))
         while old.recv(4096):
@@ -176,3 +181,29 @@ def test_logins_and_rights_fail_as_security_exceptions(guarded):
         assert client.send(2, b"allowed", user="someone else") is None
         assert client.browse() == [b"allowed"]
         assert client.dispatched[0].user == "app"
+
+
+@pytest.mark.timeout(600)
+def test_a_selector_reaches_past_a_million_messages_while_others_are_served(broker):
+    haystack = c.Queue("haystack0")
+    stompload(
+        broker.ports["stomp"],
+        destination="/queue/haystack",
+        produce_only=True,
+        count=1_000_000,
+        size=48,
+        window=2000,
+        idle=60,
+        timeout=500,
+    )
+    with connected(broker) as seeker, RawClient(broker.address(), "ID:other") as other:
+        other.log_in()
+        assert seeker.send(1, b"needle", haystack, correlation_id="needle") is None
+        selector = "JMSCorrelationID = 'needle'"
+        seeker.call(c.ConsumerInfo, CONSUMER, False, haystack, 1, selector=selector)
+        served = 0
+        while not select.select([seeker.socket], [], [], 0.01)[0]:
+            served += 1
+            assert other.send(served) is None
+        assert seeker.read().message.content == b"needle"
+    assert served > 20

@@ -126,6 +126,40 @@ public class Combinations extends Cases {
         holds(queue);
     }
 
+    /** As a Spring listener container without caching does. */
+    public void eachRollbackWithANewConsumerCountsOneDelivery() throws Exception {
+        send(queue, with("x", "tag", name));
+        for (int attempt = 1; attempt <= 7; attempt++) {
+            Session session = session(TRANSACTED);
+            same(attempt, deliveryCount(take(session.createConsumer(queue))));
+            session.rollback();
+            finish(session);
+        }
+        same("x", text(deadLetter()));
+    }
+
+    /** As a resource adapter does: one consumer, whose messages sessions acknowledge out of order. */
+    public void connectionConsumerFeedsAPoolOfSessions() throws Exception {
+        ActiveMQConnection connection = connect();
+        Set<String> received = ConcurrentHashMap.newKeySet();
+        BlockingQueue<ServerSession> idle = new LinkedBlockingQueue<>();
+        for (int i = 0; i < 3; i++) {
+            Session session = connection.createSession(false, AUTO);
+            session.setMessageListener(message -> received.add(message.toString()));
+            idle.add(new ServerSession() {
+                public Session getSession() { return session; }
+                public void start() { new Thread(() -> { session.run(); idle.add(this); }).start(); }
+            });
+        }
+        connection.createConnectionConsumer(queue, null, () -> {
+            try { return idle.take(); } catch (InterruptedException e) { throw new JMSException("interrupted"); }
+        }, 5);
+        sendMany(queue, 200);
+        eventually(List.of(200, 3), () -> List.of(received.size(), idle.size()));
+        connection.close();
+        holds(queue);
+    }
+
     public void expiryInTheClientsBufferIsDeadLettered() throws Exception {
         Session session = session(AUTO);
         MessageConsumer consumer = session.createConsumer(queue);

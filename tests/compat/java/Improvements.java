@@ -49,6 +49,20 @@ public class Improvements extends Cases {
         same(List.of("a\ud83d", "b\ufffd", "🚚"), List.of(text(in), in.getStringProperty("p"), in.getStringProperty("whole")));
     }
 
+    public void mapReachesStompAsJsonAndADamagedBodyIsDeadLettered() throws Exception {
+        ActiveMQTextMessage damaged = new ActiveMQTextMessage();
+        damaged.setStringProperty("tag", name);
+        damaged.setContent(new org.apache.activemq.util.ByteSequence(new byte[] {0, 0, 0, 9}));
+        session().createProducer(queue).send(damaged, DeliveryMode.NON_PERSISTENT, 4, 0);
+        MapMessage map = session().createMapMessage();
+        map.setString("k", "🚚");
+        send(queue, map);
+        Stomp stomp = new Stomp();
+        stomp.write("SUBSCRIBE\nid:1\ndestination:/queue/" + name + "\n\n");
+        same("{\"k\":\"🚚\"}", stomp.read("MESSAGE").get(Stomp.BODY));
+        check(deadLetter().getStringProperty("dlqDeliveryFailureCause").contains("shorter"), "the cause");
+    }
+
     public void headerTooLongForOpenWireBecomesAProperty() throws Exception {
         String id = "c".repeat(70_000);
         new Stomp().write("SEND\ndestination:/queue/" + name + "\ncorrelation-id:" + id + "\n\nx");
@@ -131,5 +145,17 @@ public class Improvements extends Cases {
             session.getXAResource().commit(xid(0), !text.equals("2"));
         }
         holds(queue, numbers(3));
+    }
+
+    public void retriesInTheClientCountWhenItsConsumerCloses() throws Exception {
+        send(queue, "x");
+        Session session = session(TRANSACTED, FAST_RETRY);
+        MessageConsumer consumer = session.createConsumer(queue);
+        for (int attempt = 1; attempt <= 3; attempt++) {
+            take(consumer);
+            session.rollback();
+        }
+        finish(session);
+        same(3, deliveryCount(take(consumer(queue)))); // this client does not report its first retry
     }
 }

@@ -99,6 +99,26 @@ public class Takeovers extends Cases {
         holds(queue, "confirmed, and resent all the same", "in doubt");
     }
 
+    public void fullProducerWindowOpensAgain() throws Exception {
+        Relay relay = relayToMaster();
+        Session session = sessionAt(through(relay) + "&jms.useAsyncSend=true&jms.producerWindowSize=4000", AUTO);
+        MessageProducer producer = session.createProducer(queue);
+        relay.loseReplies = true;
+        for (String text : numbers(4)) producer.send(session.createTextMessage(text));
+        eventually(List.of(numbers(4)), () -> contents(queue));
+        killMaster();
+        relay.close();
+        producer.send(session.createTextMessage("4"));
+        holds(queue, numbers(5));
+    }
+
+    public void repeatThatTheClientSuppressesIsDeadLetteredNotDropped() throws Exception {
+        send(queue, with("x", "tag", name));
+        expect(session(ActiveMQSession.INDIVIDUAL_ACKNOWLEDGE).createConsumer(queue), "x");
+        killMaster();
+        check(deadLetter().getStringProperty("dlqDeliveryFailureCause").startsWith("Suppressing duplicate"), "the cause");
+    }
+
     public void moveIsKilledBeforeItsCommitIsSent() throws Exception {
         send(queue, "a", "b");
         Session session = session(TRANSACTED, FAST_RETRY);
@@ -154,6 +174,45 @@ public class Takeovers extends Cases {
         holds(queue);
     }
 
+    public void movesAreConservedAcrossKillsAtAnyMoment() throws Exception {
+        int total = 600;
+        sendMany(queue, total);
+        String patient = FAST_RETRY + "&jms.redeliveryPolicy.maximumRedeliveries=-1&jms.prefetchPolicy.all=10";
+        Semaphore allowed = new Semaphore(0);
+        for (boolean audit : new boolean[] {true, false}) {
+            Session session = session(TRANSACTED, patient, "jms.checkForDuplicates=" + audit);
+            connectionOf(session).setExceptionListener(null);
+            MessageConsumer consumer = session.createConsumer(queue);
+            MessageProducer producer = session.createProducer(queue("next"));
+            inBackground(() -> {
+                while (!connectionOf(session).isClosed()) {
+                    allowed.acquire();
+                    try {
+                        Message message = consumer.receive(100);
+                        if (message != null) producer.send(session.createTextMessage(text(message)));
+                        session.commit();
+                    } catch (JMSException interrupted) {
+                        session.rollback();
+                    }
+                }
+                return 0;
+            });
+        }
+        for (int kill = 0; kill < 3; kill++) {
+            allowed.release(total / 3);
+            while (allowed.availablePermits() > total / 3 - 20) Thread.sleep(1);
+            killMaster();
+            Driver.ask("restart");
+            eventually(0, allowed::availablePermits);
+        }
+        allowed.release(1_000_000);
+        eventually(List.of(), () -> contents(queue));
+        List<String> moved = contents(queue("next"));
+        same(total, moved.size());
+        same(Set.of(numbers(total)), new HashSet<>(moved));
+        same(List.of(), contents(new ActiveMQQueue("ActiveMQ.DLQ")));
+    }
+
     public void xaCommitIsReplayedAfterItWasRecorded() throws Exception {
         Relay relay = relayToMaster();
         XASession session = ((XAConnection) start(new ActiveMQXAConnectionFactory(through(relay)))).createXASession();
@@ -185,11 +244,17 @@ public class Takeovers extends Cases {
     public void xaBranchIsKilledBetweenEndAndPrepare() throws Exception {
         XASession session = xaSession();
         Xid xid = xaForward(session);
+        XASession sender = xaSession();
+        sender.getXAResource().start(xid(0), XAResource.TMNOFLAGS);
+        send(sender, queue("only sent"), "x");
+        sender.getXAResource().end(xid(0), XAResource.TMSUCCESS);
         killMaster();
         settle(session);
-        int code = raises(XAException.class, () -> session.getXAResource().prepare(xid)).errorCode;
-        check(code >= XAException.XA_RBBASE && code <= XAException.XA_RBEND, "a rollback, not " + code);
+        same(XAException.XA_RBROLLBACK, raises(XAException.class, () -> session.getXAResource().prepare(xid)).errorCode);
         finish(session);
+        sender.getXAResource().prepare(xid(0));
+        sender.getXAResource().commit(xid(0), false);
+        holds(queue("only sent"), "x");
         holds(queue("next"));
         holds(queue, "in");
     }

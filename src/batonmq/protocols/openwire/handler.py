@@ -73,8 +73,9 @@ class OpenWireHandler(Handler):
             beat = Encoder(agreed).encode(wire.KeepAliveInfo(0, False))
             peer.keep_alive(beat, seconds / 3, seconds + _INACTIVITY_GRACE_SECONDS)
         # XA takes two connections with one broker id for one resource, so it must outlive epochs.
-        group = wire.BrokerId(self.broker.id.rpartition("-")[0])
-        self._replies.write(wire.BrokerInfo(0, False, group, name=self.broker.config.name))
+        group, uri = wire.BrokerId(f"ID:{self.broker.group}"), peer.listener.uri
+        url, name = f"{uri.scheme}://{uri.address}", self.broker.config.name
+        self._replies.write(wire.BrokerInfo(0, False, group, url, name=name))
 
     def _handle(self, command: wire.Command, replies: Replies) -> None:
         connection, kind = self._connection, type(command)

@@ -48,6 +48,7 @@ class Subscription:
         self._prefetch = 0
         self._window: OrderedDict[int, None] = OrderedDict()  # Tags that use up the prefetch.
         self._seen = 0  # The application has had every tag up to this one.
+        self._retried: set[int] = set()  # Tags that the client means to try again from its buffer.
         self._pull: object | None = None
         self._pull_timer: Timer | None = None
         self.set_prefetch(info.prefetch)
@@ -102,7 +103,7 @@ class Subscription:
             case AckType.EXPIRED:
                 consumer.expire(deliveries)
             case AckType.REDELIVERED:
-                consumer.redelivered(deliveries)
+                self._count_retries(deliveries)
 
     def close(self, last_delivered: int) -> None:
         """`last_delivered` is the last tag that the application had, if the client knows."""
@@ -112,6 +113,12 @@ class Subscription:
             self.consumer.close(lambda delivery: delivery.tag <= seen)
         else:
             self.consumer.close()
+
+    def _count_retries(self, deliveries: list[Delivery]) -> None:
+        """A retry counts once it too has failed: the client may close instead of making it."""
+        self._retried.intersection_update(self.consumer.unacked)
+        self.consumer.redelivered([each for each in deliveries if each.tag in self._retried])
+        self._retried.update(each.tag for each in deliveries)
 
     def _receive(self, delivery: Delivery, message: Message) -> None:
         try:
