@@ -53,7 +53,7 @@ def list_bridges(admin: AdminClient, as_json: bool) -> None:
 @json_option
 @click.option("--discard", is_flag=True, help="Drop the messages in doubt instead of requeuing.")
 @click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
-def release(group: str, admin: AdminClient, as_json: bool, discard: bool, yes: bool) -> None:
+def release(admin: AdminClient, group: str, as_json: bool, discard: bool, yes: bool) -> None:
     """Stop holding messages for GROUP, which is gone for good.
 
     GROUP is an id or a broker's name from `batonmq network list`.

@@ -24,6 +24,7 @@ from batonmq.wire.link.framing import encode_frame
 
 log = logging.getLogger(__name__)
 
+_GATHER_SECONDS: Final = 0.02
 _RETRY_SECONDS: Final = 0.1
 _SWEEP_SECONDS: Final = 60.0
 
@@ -37,6 +38,7 @@ class Network:
         self.senders: dict[str, Sender] = {}
         self.received: Counter[str] = Counter()
         self.control_frames = self.control_bytes = 0
+        self._rewiring = False
         self.memory = Memory(broker.log)
         self.topology = Topology(broker.group)
         self.topology.groups[broker.group] = Known(broker.config.name, (broker.epoch, 0))
@@ -90,10 +92,7 @@ class Network:
         for other in self._links_to(link.group):
             if other.epoch < link.epoch:
                 other.drop("its group has a new master")
-        self._advertise(edges=False)
         self.links[link] = None
-        for origin in self.topology.groups:
-            link.send(self.topology.advert_of(origin))
         self.memory.set_bridge(link.group, link.key, link.outward)
         self._links_changed(link.group)
         log.info("a bridge with %s is up (%s)", link.title, direction_of(link))
@@ -180,6 +179,16 @@ class Network:
         usable = [link for link in links if link.outward] or links
         if sender.link not in usable:
             sender.use(usable[0] if usable else None)
+            if sender.link is not None:
+                for origin in self.topology.groups:
+                    sender.link.send(self.topology.advert_of(origin))
+        self.paths_changed()
+        if not self._rewiring:  # After a takeover, all bridges come up together: tell of them once.
+            self._rewiring = True
+            self.broker.timers.after(_GATHER_SECONDS, self._advertise_edges)
+
+    def _advertise_edges(self) -> None:
+        self._rewiring = False
         self._advertise(edges=True)
         self.paths_changed()
 
@@ -211,9 +220,10 @@ class Network:
     def _flood(self, advert: Advert, source: Link | None) -> None:
         if self.links:
             encoded = encode_frame(advert)
-            for link in self.links:
-                if link is not source and link.group != advert.origin:
-                    link.send_encoded(encoded, control=True)
+            informed = advert.origin, source and source.group
+            for group, sender in self.senders.items():
+                if sender.link is not None and group not in informed:
+                    sender.link.send_encoded(encoded, control=True)
 
     def _retry(self) -> None:
         self.receiving.retry()
