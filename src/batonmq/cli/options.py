@@ -12,7 +12,7 @@ from batonmq.config.schema import Config
 from batonmq.model.errors import BatonError, quoted
 
 
-def _parse_defines(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
+def parse_defines(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
     defines = {}
     for text in given:
         name, equals, value = text.partition("=")
@@ -27,7 +27,7 @@ defines_option = click.option(
     "defines",
     metavar="NAME=VALUE",
     multiple=True,
-    callback=_parse_defines,
+    callback=parse_defines,
     help="Fill the placeholder ${NAME}, ahead of the environment.",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")

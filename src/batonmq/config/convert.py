@@ -109,6 +109,8 @@ def _is_section(kind: Any) -> bool:
 
 def _place(name: str, within: type[Section]) -> str:
     """A key below a [section] belongs to it, which is an easy way to misplace one."""
+    if within.__module__ != Config.__module__:  # Some other file than a broker's.
+        return suggest(name, within.__struct_fields__)
     if name in Config.__struct_fields__:
         return "move it to the top of the file, above the first [section]"
     for field in msgspec.structs.fields(Config):

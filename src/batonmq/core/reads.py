@@ -15,7 +15,7 @@ MAX_READ_MESSAGES: Final = 512
 @dataclass(eq=False, slots=True)
 class Read:
     spans: list[Span]
-    then: Callable[[list[Message]], None]
+    then: Callable[[list[bytes]], None]
 
 
 class Reads:
@@ -24,6 +24,13 @@ class Reads:
         self._running: list[Read] = []
 
     def request(self, spans: list[Span], then: Callable[[list[Message]], None]) -> None:
+        def decode(records: list[bytes]) -> None:
+            then([read_message(data, at) for data, (at, _) in zip(records, spans, strict=True)])
+
+        self.request_raw(spans, decode)
+
+    def request_raw(self, spans: list[Span], then: Callable[[list[bytes]], None]) -> None:
+        """The bytes as they lie in the journal. Whoever decodes them checks them."""
         self.waiting.append(Read(spans, then))
 
     def start(self, confirmed: int) -> list[Span]:
@@ -44,7 +51,7 @@ class Reads:
         """Hand over what `start` asked for. Raises `UnreadableRecord` on damage."""
         data = iter(records)
         for read in self._running:
-            read.then([read_message(next(data), position) for position, _ in read.spans])
+            read.then([next(data) for _ in read.spans])
         self._running = []
 
     def segments(self) -> set[int]:

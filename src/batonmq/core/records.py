@@ -79,6 +79,7 @@ class Copied(_Record, tag=5):
     number: int
     queues: list[str]
     message: Message
+    deadline: int = 0  # Only repair needs it.
 
 
 class Delivered(_Record, tag=6):
@@ -157,7 +158,7 @@ _encode = msgpack.Encoder(enc_hook=encode_narrow).encode
 _decode = msgpack.Decoder(Record, ext_hook=decode_narrow).decode
 
 
-def encode(value: Record | Message) -> bytes:
+def encode(value: Record | Message | list[Message]) -> bytes:
     try:
         return _encode(value)
     except (ValueError, OverflowError, RecursionError) as error:
@@ -185,6 +186,18 @@ def read_message(data: bytes, position: int) -> Message:
     if not isinstance(record, (Stored, Copied)):
         raise UnreadableRecord(position, "the record there holds no message")
     return record.message
+
+
+def read_messages(data: bytes) -> list[Message]:
+    """The messages in a run of records that each hold one."""
+    view, offset, messages = memoryview(data), 0, []
+    while offset < len(view):
+        record, size = _read_record(view, offset, offset)
+        if not isinstance(record, (Stored, Copied)):
+            raise UnreadableRecord(offset, "the record there holds no message")
+        messages.append(record.message)
+        offset += size
+    return messages
 
 
 def _read_record(view: memoryview, offset: int, position: int) -> tuple[Record, int]:

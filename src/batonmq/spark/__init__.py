@@ -1,0 +1,1 @@
+"""The data sources and the jobs. Nothing outside this package imports PySpark."""

@@ -1,0 +1,1 @@
+"""`batonmq pipeline run` and `replay`."""

@@ -1,0 +1,1 @@
+"""The data sources `batonmq` and `batonmq-journal`."""

@@ -1,0 +1,141 @@
+"""Where one group's history is kept: in its store, in its archive, or in both."""
+
+import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, field
+from typing import Self, cast
+
+from batonmq.config.load import INSTANCE_FILE, load_config
+from batonmq.config.validate import is_url
+from batonmq.journal.base import Batch, LeftBehind, StoreError
+from batonmq.journal.care.source import Source
+from batonmq.journal.directory.folder import Folder, reaching
+from batonmq.journal.directory.layout import (
+    FILE_HEADER_SIZE,
+    IDENTITY,
+    Kind,
+    segment_files,
+    segment_name,
+    unpack_file_header,
+)
+from batonmq.journal.directory.segment import SegmentFile
+from batonmq.journal.disk import Disk
+from batonmq.journal.format import damage
+from batonmq.journal.stores import open_journal
+from batonmq.model.position import ORIGIN, segment_of, segment_start
+from batonmq.model.uri import shown
+
+
+@dataclass(frozen=True)
+class Extent:
+    """How far a history went at one moment."""
+
+    store: str  # Its id.
+    segments: list[int]  # Those that were kept, in order.
+    end: int  # Of what is confirmed or sealed.
+    reach: int  # Of what a takeover would keep, which may be one batch more.
+
+
+@dataclass(frozen=True)
+class History:
+    url: str | None = field(repr=False)  # Of the store. It may hold a password.
+    archive: str | None
+
+    @classmethod
+    def at(cls, place: str, defines: dict[str, str] | None = None) -> Self:
+        """A store, an archive, a database URL, or a configuration, which names both."""
+        if is_url(place) and not place.startswith("file:"):
+            return cls(place, None)
+        path = os.path.abspath(os.path.expanduser(place.removeprefix("file:")))
+        if os.path.isfile(os.path.join(path, IDENTITY)):
+            return cls(path, None)
+        if os.path.isfile(path) or os.path.isfile(os.path.join(path, INSTANCE_FILE)):
+            store = load_config(path, defines).store
+            return cls(store.url, store.archive)
+        if _archived(path):
+            return cls(None, path)
+        raise StoreError(
+            f"there is no store, archive or configuration at {shown(place)}; check the path"
+        )
+
+    def options(self) -> dict[str, str]:
+        """For `batonmq-journal`. Spark hides an option named `url` when it shows a plan."""
+        given = {"url": self.url or self.archive, "archive": self.archive}
+        return {name: value for name, value in given.items() if value}
+
+    @asynccontextmanager
+    async def opened(self) -> AsyncIterator[Source]:
+        assert self.url is not None
+        source = cast(Source, open_journal(self.url))
+        try:
+            await source.open(create=False)
+            yield source
+        finally:
+            await source.close()
+
+    async def extent(self) -> Extent:
+        if self.url is None:
+            names = _archived(self.archive)
+            end = segment_start(max(names) + 1)
+            return Extent(self._archive_id(names[max(names)]), sorted(names), end, end)
+        async with self.opened() as source:
+            while True:
+                with suppress(LeftBehind):  # The master deleted what we were looking at.
+                    kept = sorted(await source.segments())
+                    end, reach = await _ends(source, kept)
+                    break
+            # Listed after the store, since a segment is archived before it is deleted.
+            names = _archived(self.archive)
+            if names and self._archive_id(names[max(names)]) != source.store_id:
+                raise StoreError(f"{self.archive} is the archive of another store; check the path")
+            numbers = sorted(n for n in {*kept, *names} if n <= segment_of(reach))
+            return Extent(source.store_id, numbers, end, reach)
+
+    async def batches(self, store: str, number: int) -> list[Batch] | None:
+        """One segment, or None if it is no longer anywhere."""
+        if self.url is not None and number not in _archived(self.archive):
+            async with self.opened() as source:
+                with suppress(LeftBehind):
+                    return [batch async for batch in source.read_segment(number)]
+        if (name := _archived(self.archive).get(number)) is None:
+            return None
+        assert self.archive is not None
+        with (
+            reaching(self.archive),
+            Folder(Disk(), self.archive) as folder,
+            SegmentFile(folder, name, store) as file,
+        ):
+            batches = list(file.batches(file.start))
+            end = batches[-1].end if batches else file.start
+            if not file.has_header() or not file.is_blank_from(end):
+                raise file.damage_at(end)
+            return batches
+
+    def _archive_id(self, name: str) -> str:
+        assert self.archive is not None
+        with reaching(self.archive), Folder(Disk(), self.archive) as folder:
+            where = folder.where(name)
+            header = unpack_file_header(Kind.SEGMENT, folder.read(name, FILE_HEADER_SIZE), where)
+        if header is None:
+            raise damage(where, "the segment's header is wrong")
+        return header.store_id
+
+
+def _archived(path: str | None) -> dict[int, str]:
+    if path is None or not os.path.isdir(path):
+        return {}
+    with reaching(path):
+        files = sorted(segment_files(os.listdir(path)))
+    return {number: os.path.basename(segment_name(number, epoch)) for number, epoch in files}
+
+
+async def _ends(source: Source, segments: list[int]) -> tuple[int, int]:
+    for number in reversed(segments):
+        last = None
+        async for last in source.read_segment(number):  # noqa: B007
+            pass
+        if last is not None:
+            is_confirmed = bool((await source.follow(last.previous)).batches)
+            return last.end if is_confirmed else last.previous, last.end
+    return ORIGIN, ORIGIN
