@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Final
 from batonmq.core.access import User
 from batonmq.core.backlog import Backlog
 from batonmq.core.consumer import Selector, selector_for
+from batonmq.core.patterns import PatternIndex
 from batonmq.core.policies import Rules
 from batonmq.core.queue import Filter, Queue
 from batonmq.core.records import Declared, Deleted
@@ -56,7 +57,7 @@ class Destinations:
         self.topics: dict[Destination, None] = {}
         self.temporary: dict[Destination, Session | None] = {}  # Owners; None in another group.
         self._fed_by: dict[str, dict[Queue, None]] = {}
-        self._fed_by_wildcard: dict[str, dict[Queue, None]] = {}
+        self._fed_by_wildcard: PatternIndex[Queue] = PatternIndex()
         self._routes: dict[Destination, Route] = {}
 
     def restore(self) -> None:
@@ -114,21 +115,23 @@ class Destinations:
         """From now on, `queue` gets one copy of each message sent to any of these patterns."""
         self._broker.demand.subscription(queue, -1)
         for topic in queue.topics:
-            index = self._index_for(topic)
-            del index[topic][queue]
-            if not index[topic]:
-                del index[topic]
+            if is_wildcard(topic):
+                self._fed_by_wildcard.remove(topic, queue)
+            else:
+                del self._fed_by[topic][queue]
+                if not self._fed_by[topic]:
+                    del self._fed_by[topic]
         queue.topics, queue.accepts = list(dict.fromkeys(topics)), accepts
         self._broker.demand.subscription(queue, +1)
         for topic in queue.topics:
-            self._index_for(topic).setdefault(topic, {})[queue] = None
+            if is_wildcard(topic):
+                self._fed_by_wildcard.add(topic, queue)
+            else:
+                self._fed_by.setdefault(topic, {})[queue] = None
         self.forget_routes()
 
     def subscribers(self, topic: Destination) -> list[Queue]:
-        found = dict(self._fed_by.get(topic, {}))
-        for pattern, queues in self._fed_by_wildcard.items():
-            if covers(pattern, topic):
-                found |= queues
+        found = self._fed_by.get(topic, {}) | dict.fromkeys(self._fed_by_wildcard.covering(topic))
         if not self._is_virtual(topic):
             return [queue for queue in found if queue.destination is None]
         return list(found)
@@ -281,9 +284,6 @@ class Destinations:
             for topic in members(source):
                 self.mention(topic)
         return queue
-
-    def _index_for(self, topic: str) -> dict[str, dict[Queue, None]]:
-        return self._fed_by_wildcard if is_wildcard(topic) else self._fed_by
 
     def _check_count(self) -> None:
         if len(self.queues) >= MAX_QUEUES:

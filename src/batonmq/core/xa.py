@@ -91,7 +91,13 @@ class Branches:
         if not self.is_prepared(xid):
             transaction = self._require_open(session, xid)
             del self._open[xid]
-            session.commit(transaction, done, token, _commit_identity(xid))
+
+            def apply() -> None:
+                # An id may be reused for new work, so only its sends' own ids mark a replay.
+                transaction.apply()
+                self._broker.remember(_commit_identity(xid))
+
+            session.finish(transaction, apply, done, token)
             return
         branch = self._branch(xid)
         self._check_user(session, branch.user, xid)

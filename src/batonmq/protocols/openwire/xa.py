@@ -109,12 +109,7 @@ class XaResource:
         self._echoes.discard(key)
         branches, branch = self._branches, self.find(key)
         one_phase = info.step == TransactionStep.COMMIT_ONE_PHASE
-        if branches.is_prepared(xid):
-            branches.commit(self._session, xid, self._finished, info)
-        elif branch and one_phase and branches.was_committed(xid):
-            # The id may be reused for new work, so leave it to each send to be known as a replay.
-            self._session.commit(branch, self._finished, info)
-        elif branch and one_phase:
+        if branches.is_prepared(xid) or (branch and one_phase):
             branches.commit(self._session, xid, self._finished, info)
         elif self._reconnected and branches.was_committed(xid):
             if branch:
