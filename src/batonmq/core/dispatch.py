@@ -164,7 +164,7 @@ class Dispatcher:
                 consumer = owner
         cursor.step_past(chunk.priority, number)
         self._hand(consumer, chunk, index, message, opens_group)
-        if len(takers) > 1 and consumer is takers[0][2]:
+        if consumer is takers[0][2]:
             heapq.heapreplace(takers, (takers[0][0], consumer.served, consumer))
         return True
 
