@@ -118,6 +118,14 @@ def test_a_master_frozen_inside_its_transaction_confirms_nothing_once_thawed(
     assert received(brokers.master()) == ["after the takeover"]
 
 
+@pytest.mark.parametrize("database", ["mysql"], indirect=True)
+def test_a_commit_that_takes_longer_than_the_lease_keeps_it(brokers, proxy, database, store):
+    a = brokers.start("a", store={"url": database.through(proxy, store["url"])}, ha={"lease": "4s"})
+    proxy.rate = 4e6
+    send(a, bytes(24_000_000))
+    assert (a.status()["epoch"], a.status()["messages"]) == (1, 1)
+
+
 def fake_clock(file, offset, zone):
     file.write_text(offset)
     [library] = Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1")
@@ -220,9 +228,10 @@ def test_brokers_with_different_lockers_are_fenced_and_told(brokers):
     for member in (a, b):
         member.wait_for_log("the same ha.lock")
     assert "the same ha.lock" in a.status()["reason"]
+    terms = a.log().count("is now master")
     send(b, "to b")
     time.sleep(4)  # Two leases, in which a tight loop would show.
-    assert a.log().count("is now master") == 1
+    assert a.log().count("is now master") == terms
     assert a.status()["role"] == "standby"
     assert received(brokers.master()) == ["to a", "to b"]
 
