@@ -3,8 +3,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check
 PYTEST := $(BIN)/pytest -q --numprocesses auto --dist loadgroup
+COMPILED := PYTHONPATH=$(CURDIR)/.cache/compiled
+HOT_UNIT_TESTS := tests/unit/test_*_wire.py tests/unit/test_openwire_codec.py
 
-.PHONY: help demo check test bench lint system-packages pins
+.PHONY: help demo check test bench lint compiled system-packages pins
 .DELETE_ON_ERROR:
 
 help:
@@ -26,11 +28,16 @@ lint: .venv/dev.stamp
 check: lint
 	$(PYTEST) tests/unit
 
-test: lint system-packages
-	$(PYTEST) --durations 10
+# Tests in one process run the source, and real brokers the compiled build that users get.
+test: lint system-packages compiled
+	$(PYTEST) tests/unit tests/sim tests/contract
+	$(COMPILED) $(PYTEST) --durations 10 tests/system tests/compat $(HOT_UNIT_TESTS)
 
-bench: .venv/dev.stamp system-packages
-	$(BIN)/python -m bench $(if $(QUICK),--quick) $(ONLY)
+bench: .venv/dev.stamp system-packages compiled
+	$(COMPILED) $(BIN)/python -m bench $(if $(QUICK),--quick) $(ONLY)
+
+compiled: .venv/dev.stamp system-packages
+	$(BIN)/python -m tests.support.builds
 
 system-packages:
 	scripts/install-debian-packages
@@ -44,7 +51,7 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 .venv/runtime.stamp: pyproject.toml constraints.txt | $(BIN)/pip
-	$(PIP) install --quiet --constraint constraints.txt --editable .
+	$(PIP) install --quiet --constraint constraints.txt --editable '.[spark]'
 	@touch $@
 
 .venv/dev.stamp: pyproject.toml constraints.txt | $(BIN)/pip

@@ -16,6 +16,7 @@ from rich.console import Console
 from rich.markup import escape
 from rich.table import Table
 
+from batonmq import build_kind
 from bench import scenarios
 from bench.framework import Bench
 from tests.support.stompload import ROOT
@@ -62,7 +63,8 @@ def main(names, quick, directory):
     """Run the named scenarios, or all. Exits 1 if one fails or misses its target."""
     console = Console(highlight=False, width=None if Console().is_terminal else 130)
     console.print(
-        f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}"
+        f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}, "
+        f"batonmq {build_kind()}"
     )
     directory.mkdir(parents=True, exist_ok=True)
     results, failed = [], []

@@ -7,15 +7,19 @@ from functools import partial
 from bench.activemq import first_confirm
 from bench.activemq_jdbc import LEASE_SECONDS, JdbcActiveMq
 from bench.framework import Result
-from bench.scenarios.stomp_throughput import rate
 from bench.scenarios.takeover import takeover_ms
 from tests.support.databases import PostgreSQL
+from tests.support.stompload import stompload
 
 AGAINST = "ActiveMQ, JDBC"
 WORKLOADS = (
     ("PostgreSQL, 1 synchronous producer", None, {"producers": 1, "consumers": 1, "window": 1}),
     ("PostgreSQL, 16 synchronous producers", 3, {"producers": 16, "consumers": 4, "window": 1}),
 )
+
+
+def rate(port, seconds, workload):
+    return stompload(port, seconds=seconds, idle=60, **workload)["msgs_per_s"]
 
 
 def peer_takeover_ms(pair):

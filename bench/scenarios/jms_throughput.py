@@ -4,8 +4,7 @@ import json
 import subprocess
 from functools import partial
 
-from bench.activemq import ActiveMq
-from bench.framework import Result
+from bench.throughput import contenders
 from tests.support.brokers import HOST
 from tests.support.stompload import ROOT
 
@@ -16,9 +15,10 @@ WORKLOADS = (
 CLIENT_WARMUP = 2  # Each sample has a new JVM for its client.
 
 
-def rate(port, seconds, workload):
+def load(workload, broker, seconds):
     options = {
-        "url": f"tcp://{HOST}:{port}",
+        "url": f"tcp://{HOST}:{broker.openwire_port}",
+        "pid": broker.pid,
         "seconds": seconds,
         "warmup": CLIENT_WARMUP,
         "idle": 60,
@@ -26,15 +26,10 @@ def rate(port, seconds, workload):
     command = [ROOT / "tools" / "jmsload"]
     for key, value in (options | workload).items():
         command += [f"--{key}", str(value)]
-    output = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
-    return json.loads(output)["msgs_per_s"]
+    return json.loads(subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout)
 
 
 def run(bench):
-    with bench.group() as group, ActiveMq(bench.scratch()) as peer:
-        master, _ = group.pair()  # The hot standby's work is part of the price.
-        ports = master.port, peer.openwire_port
+    with contenders(bench) as measure:
         for name, workload in WORKLOADS:
-            rate(peer.openwire_port, bench.warmup, workload)
-            samples = bench.alternate(*(partial(rate, p, bench.seconds, workload) for p in ports))
-            yield Result(name, "msg/s", *samples)
+            yield from measure(partial(load, workload)).rates(name, 2)

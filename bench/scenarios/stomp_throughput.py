@@ -1,27 +1,36 @@
-"""Persistent 1 KB STOMP messages, each confirmed, received and acknowledged."""
+"""STOMP messages, each confirmed, received and acknowledged: persistent and 1 KB unless said."""
 
 from functools import partial
 
-from bench.activemq import ActiveMq
-from bench.framework import Result
+from bench.throughput import contenders
 from tests.support.stompload import stompload
 
-WORKLOADS = (
-    ("STOMP, 1 synchronous producer", 1, {"producers": 1, "consumers": 1, "window": 1}),
-    ("STOMP, 4 producers, 256 in flight each", 3, {"producers": 4, "consumers": 4, "window": 256}),
+ONE = {"producers": 1, "consumers": 1, "window": 1}
+SIXTEEN = {"producers": 16, "consumers": 4, "window": 1}
+PIPELINED = {"producers": 4, "consumers": 4, "queues": 4, "window": 256}
+STEADY_RATE = 1000
+OTHERS = (
+    ("non-persistent", {"non_persistent": True}),
+    ("100 B", {"size": 100}),
+    ("100 KB", {"size": 100 * 1024, "window": 16, "prefetch": 100}),
 )
 
 
-def rate(port, seconds, workload):
-    return stompload(port, seconds=seconds, size=1024, idle=60, **workload)["msgs_per_s"]
+def load(workload, broker, seconds):
+    return stompload(broker.stomp_port, pid=broker.pid, seconds=seconds, idle=60, **workload)
 
 
 def run(bench):
-    with bench.group() as group, ActiveMq(bench.scratch()) as peer:
-        master, _ = group.pair()  # The hot standby's work is part of the price.
-        ports = master.ports["stomp"], peer.stomp_port
-        for name, target, workload in WORKLOADS:
-            rate(ports[0], 1, workload)
-            rate(ports[1], bench.warmup, workload)
-            samples = bench.alternate(*(partial(rate, p, bench.seconds, workload) for p in ports))
-            yield Result(name, "msg/s", *samples, at_least=target)
+    with contenders(bench) as measure:
+        yield from measure(partial(load, SIXTEEN)).rates("STOMP, 16 synchronous producers", 2)
+        yield from measure(partial(load, ONE)).rates("STOMP, 1 synchronous producer", 1.3)
+        pipelined = measure(partial(load, PIPELINED))
+        yield from pipelined.rates("STOMP, 4 producers, 256 in flight each", 5)
+        yield pipelined.result("Resident memory under that load", "rss_mb", "MB", at_most=1 / 3)
+
+        steady = measure(partial(load, SIXTEEN | {"rate": STEADY_RATE}), with_standby=False)
+        for what, key in (("confirm", "confirm_p99_us"), ("delivery", "e2e_p99_us")):
+            yield steady.result(f"p99 to {what} at {STEADY_RATE:,} msg/s", key, "µs", at_most=1)
+        for name, changes in OTHERS:
+            reports = measure(partial(load, PIPELINED | changes), with_standby=False)
+            yield from reports.rates(f"STOMP, 4 pipelined producers, {name}")

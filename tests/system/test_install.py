@@ -5,11 +5,11 @@ import re
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).resolve().parents[2]
+from tests.support.builds import compiled_wheel, copy_source
+from tests.support.stompload import ROOT
 
 
 def run(*command, **options):
@@ -19,9 +19,7 @@ def run(*command, **options):
 
 
 def wheel(source):
-    run(sys.executable, "-m", "build", source)  # By way of the sdist, which must be whole too.
-    (built,) = (source / "dist").glob("*.whl")
-    return built
+    return compiled_wheel()
 
 
 def git_url(source):
@@ -32,20 +30,19 @@ def git_url(source):
 
 
 @pytest.mark.timeout(600)
-@pytest.mark.parametrize("package", [wheel, git_url])
-def test_the_installed_demo_accounts_for_every_message(tmp_path, package):
+@pytest.mark.parametrize(("package", "build"), [(wheel, "compiled"), (git_url, "pure Python")])
+def test_the_installed_demo_accounts_for_every_message(tmp_path, package, build):
     source, venv, empty = tmp_path / "source", tmp_path / "venv", tmp_path / "empty"
-    leftovers = shutil.ignore_patterns("__pycache__", "*.egg-info")
-    shutil.copytree(ROOT / "src", source / "src", ignore=leftovers)
-    for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
-        shutil.copy(ROOT / name, source)
+    copy_source(source)
     run(sys.executable, "-m", "venv", "--without-pip", venv)
     pip = (sys.executable, "-m", "pip", "--python", venv, "install", "--no-compile")
-    run(*pip, "--constraint", ROOT / "constraints.txt", package(source))
+    no_compiler = os.environ | {"CC": "no-such-compiler", "PYTHONPATH": ""}
+    run(*pip, "--constraint", ROOT / "constraints.txt", package(source), env=no_compiler)
     shutil.rmtree(source)
 
     empty.mkdir()
     environment = os.environ | {"TMPDIR": str(empty), "PYTHONPATH": ""}
+    assert f"({build})" in run(venv / "bin" / "batonmq", "--version", env=environment)
     shown = run(venv / "bin" / "batonmq", "demo", cwd=empty, env=environment)
     confirmed, received = (
         re.search(rf"{row} +([\d,]+)", shown)[1] for row in ("Confirmed to the senders", "Received")

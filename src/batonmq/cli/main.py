@@ -6,7 +6,7 @@ from typing import Any, Final
 
 import click
 
-from batonmq import __version__
+from batonmq import __version__, build_kind
 from batonmq.model.errors import BatonError, quoted
 from batonmq.model.suggest import suggest
 
@@ -21,6 +21,7 @@ COMMANDS: Final = {
         "create": ("create", "Write a new broker's configuration."),
         "check": ("check", "Validate a configuration without starting or connecting."),
         "user": ("user", "Add, change or remove a login."),
+        "migrate": ("migrate", "Move queued messages in from a live ActiveMQ."),
         "run": ("run", "Run a broker in the foreground."),
     },
     "Operate": {
@@ -68,6 +69,6 @@ class _Commands(click.Group):
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(__version__, prog_name="batonmq")
+@click.version_option(__version__, message=f"batonmq %(version)s ({build_kind()})")
 def main() -> None:
     """A message broker that stays up and loses nothing."""
