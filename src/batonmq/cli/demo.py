@@ -22,6 +22,7 @@ from rich.spinner import Spinner
 from rich.table import Table
 
 from batonmq.cli.demo_load import BACKLOG, MESSAGE_SIZE, SENDERS, Load
+from batonmq.cli.demo_spark import land_in_parquet
 from batonmq.cli.processes import HOST, PATIENCE, BrokerProcess, free_port
 from batonmq.config.schema import Ha
 from batonmq.model.errors import BatonError
@@ -40,7 +41,7 @@ class Node(BrokerProcess):
             "name": name,
             "listen": [f"tcp://{self.address}"],
             "admin": f"{HOST}:{free_port()}",
-            "store": {"url": str(directory / "store")},
+            "store": {"url": str(directory / "store"), "archive": str(directory / "archive")},
         }
         super().__init__(directory / name, settings)
 
@@ -177,6 +178,7 @@ ACTS: Final = (
     ("Kill the master", kill_the_master),
     ("Freeze the new master, as a stalled machine would", freeze_the_master),
     ("Drain the queue, and account for every message", account),
+    ("Land orders in Parquet with Spark, across one more kill", land_in_parquet),
 )
 
 

@@ -68,7 +68,7 @@ class _Audit:
             report.hand_overs += agreed
             if verdict == "unknown":
                 report.limits.append(
-                    f"{difference:,} hand-overs cannot be checked, for want of history at one end."
+                    "Some hand-overs cannot be checked, for want of history at one end."
                 )
             elif verdict == "elsewhere" and difference:
                 report.limits.append(
@@ -94,8 +94,8 @@ class _Audit:
             depth = {f"p{n}": ranked[n * DEPTH_STEPS // 100] for n in (50, 95)}
             seconds = [each / 1000 for each in latencies] if latencies else [None] * 3
             latency = dict(zip(("p50", "p95", "p99"), seconds, strict=True))
-            measures = latency, depth | {"peak": ranked[-1]}, depths
-            report.flows.append(Flow(*(*head, *measures)))
+            fields: list[Any] = [*head, latency, depth | {"peak": ranked[-1]}, depths]
+            report.flows.append(Flow(*fields))
 
     def find_stuck(self, seconds: float) -> None:
         before = self.report.made - int(seconds * 1000)

@@ -50,8 +50,12 @@ def _structured(messages: DataFrame, text: Column, schema: StructType, reason: C
     wider = StructType([*schema.toNullable().fields]).add(_UNPARSED, "string")
     options = {"columnNameOfCorruptRecord": _UNPARSED, "allowSingleQuotes": "false"}
     body = F.col("body")
-    # Spark stops at the end of the first value. Inside brackets, what follows it is an error.
-    is_one_object = F.json_array_length(F.concat(F.lit("["), text, F.lit("]"))).eqNullSafe(1)
+
+    def in_array(ending: str) -> Column:
+        return F.json_array_length(F.concat(F.lit("["), text, F.lit(ending)))
+
+    # Spark ignores what follows the first value. Nothing that follows can pass both of these.
+    is_one_object = in_array("]").eqNullSafe(1) & in_array(",0]").eqNullSafe(2)
     reason = reason.when(~(is_one_object & text.rlike(r"^\s*\{")), "it is not one JSON object")
     reason = reason.when(body[_UNPARSED].isNotNull(), "its JSON does not fit the schema")
     for field in schema.fields:

@@ -75,7 +75,8 @@ def _events(
 ) -> Iterator[Event]:
     if isinstance(record, Stored | Copied):
         name, peer = ("enqueued", record.source) if isinstance(record, Stored) else ("copied", None)
-        for queue in record.queues or [None]:
+        queues: list[str | None] = [*record.queues] or [None]  # A group may only pass it on.
+        for queue in queues:
             if wanted(queue, record.message):
                 yield Event(position, time, name, queue, record.number, peer, record.message, size)
     elif isinstance(record, Delivered) and wanted(record.queue, None):
