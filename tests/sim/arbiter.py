@@ -1,6 +1,7 @@
 """An arbiter in memory: a lease and a compare-and-set value, behind a network that may fail."""
 
 import asyncio
+import json
 
 from batonmq.ha.locker import LockState, Offer, Sighting
 from batonmq.journal.base import Unavailable
@@ -16,11 +17,12 @@ class Arbiter:
         self.revision, self.value = 0, b""
         self.unreachable = set()  # Names of brokers whose requests never arrive.
         self.unanswered = set()  # Those whose requests arrive, perhaps late, but get no reply.
-        self.under_way = 0
+        self.deceived = set()  # Those that are told their lease was renewed, whoever holds it.
 
     def heal(self):
         self.unreachable.clear()
         self.unanswered.clear()
+        self.deceived.clear()
 
     async def call(self, name, request, *, is_swap=False):
         random = self.world.random
@@ -36,14 +38,11 @@ class Arbiter:
     def _later(self, delay, request):
         """A request that has been sent takes effect even if its sender dies."""
         reply = []
-
-        def arrive():
-            self.under_way -= 1
-            reply.append(request())
-
-        self.under_way += 1
-        self.world.after(delay, arrive)
+        self.world.after(delay, lambda: reply.append(request()))
         return reply
+
+    def members(self):
+        return sorted(json.loads(self.value)["membership"]["members"].values())
 
     def sighting(self):
         lock = self.lock
@@ -93,7 +92,7 @@ class SimLocker:
         return await self._call(acquire)
 
     async def renew(self):
-        return await self._call(self._renew)
+        return self._me.name in self._arbiter.deceived or await self._call(self._renew)
 
     async def release(self, state):
         def release():

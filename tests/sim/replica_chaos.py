@@ -78,6 +78,7 @@ def expire_the_lease(group, member):
     if group.arbiter:
         group.world.tell("the arbiter's clock jumps, and ends the lease")
         group.arbiter.expires = 0
+        group.arbiter.deceived.add(member.name)
 
 
 def restart(group, member):
@@ -143,6 +144,8 @@ def run_chaos(rules, seed, *, rounds=4, verbose=False):
         limit = choice([64 << 10, 256 << 10])
         group = ReplicatedGroup(world, rules, names, limit=limit, min_copies=copies)
         group.members[0].ha["preferred"] = choice([True, False])
+        if names == "ab" and choice([True, False, False]):
+            group.dial_one_way()
         group.start()
         workload = Workload(group)
         storm(group, FAULTS + (ARBITER_FAULTS if group.arbiter else []), rounds)

@@ -1,5 +1,7 @@
 """Replicated groups in the simulation: a disk for each broker, and links that fail one way."""
 
+from contextlib import contextmanager
+
 from msgspec.structs import replace
 
 from batonmq.config.schema import Replication
@@ -10,11 +12,14 @@ from batonmq.ha.replication.replica import Replica
 from batonmq.journal.care.survey import verify
 from batonmq.journal.directory import DirectoryJournal
 from tests.sim.arbiter import Arbiter, SimLocker, SimRegister
+from tests.sim.clients import Consumer, Producer
 from tests.sim.disk import SimDisk
 from tests.sim.filesystem import FileSystem
 from tests.sim.group import LEASE, STORE, Group, Member
 from tests.sim.ledger import Broken
 from tests.sim.network import Network
+from tests.sim.workload import ORDERS, drain
+from tests.sim.world import World
 
 REPLICATION_PORT = 61618
 
@@ -89,7 +94,6 @@ class Copyholder(Member):
 
     def promote(self):
         self.group.world.tell(f"{self} is promoted")
-        self.group.confirmed = None
         self.process.soon(self.node.roles.promote)
 
 
@@ -131,10 +135,17 @@ class ReplicatedGroup(Group):
         self._journals.pop(disk).__init__(replica, self)
         return ReplicaLocker(replica, replica.pair or SimLocker(self.arbiter, me, LEASE))
 
+    def dial_one_way(self):
+        called, caller = self.members
+        called.replication["peers"], caller.replication["listen"] = (), None
+
     def start(self):
-        """Returns the master first."""
         for member in self.members:
             member.start()
+        return self.by_role()
+
+    def by_role(self):
+        """The master first."""
         self.wait_until_in_sync()
         return sorted(self.members, key=lambda member: not member.is_master)
 
@@ -192,3 +203,20 @@ class WatchedJournal(ReplicatedJournal):
 
         master.append = watched_append
         return master
+
+
+@contextmanager
+def story(seed, rules, names="ab", **settings):
+    """A group in sync with producers at work. Afterwards, every message is accounted for."""
+    with World(seed) as world:
+        group = ReplicatedGroup(world, rules, names, limit=1 << 20, **settings)
+        group.start()
+        producers = [Producer(group, name, ORDERS, size=100).start() for name in ("one", "two")]
+        world.run(0.3)
+        yield group
+        group.heal()
+        for producer in producers:
+            producer.finish()
+        Consumer(group, "auditor", ORDERS, pause=0).start()
+        drain(group, producers)
+        group.verify()

@@ -7,8 +7,14 @@ from pathlib import Path
 from typing import Final
 
 import click
-import tomlkit
 
+from batonmq.cli.create_replicas import (
+    REPLICATION_PORT,
+    SECRET_VARIABLE,
+    Replicas,
+    group_offset,
+    literal,
+)
 from batonmq.config.errors import Findings
 from batonmq.config.load import INSTANCE_FILE, build_config, require
 from batonmq.config.toml_reader import parse_toml
@@ -36,7 +42,7 @@ limit = "100GB"
 # How long a frozen master keeps its role. A dead one is replaced at once.
 lease = "3s"
 # Set on one broker, to make it take the master role back whenever it can.
-preferred = false
+preferred = {preferred}
 """
 _USER: Final = """
 [[users]]
@@ -65,6 +71,27 @@ groups = ["admins"]
     help="Add this to every port, for a second broker on one machine.",
 )
 @click.option("--shared-store", metavar="DIR", help="Its group's store: a directory or a URL.")
+@click.option(
+    "--replicate-with",
+    "peers",
+    metavar="HOST:PORT",
+    multiple=True,
+    help=f"Keep a copy of the store there too. Port {REPLICATION_PORT}, plus that broker's offset.",
+)
+@click.option(
+    "--lock", "locks", metavar="URL", multiple=True, help="The group's arbiter: etcd or a database."
+)
+@click.option(
+    "--on-peer-loss",
+    type=click.Choice(["takeover", "continue"]),
+    help="For a pair with no --lock: survive losing the master, or the standby.",
+)
+@click.option("--secret", help=f"The group's secret.  [default: read from ${SECRET_VARIABLE}]")
+@click.option(
+    "--colocated",
+    type=click.IntRange(1, 2),
+    help="Write a broker for each of two groups, as the first or the second of two hosts.",
+)
 def create(
     directory: Path,
     name: str | None,
@@ -73,6 +100,11 @@ def create(
     allow_anonymous: bool | None,
     port_offset: int,
     shared_store: str | None,
+    peers: tuple[str, ...],
+    locks: tuple[str, ...],
+    on_peer_loss: str | None,
+    secret: str | None,
+    colocated: int | None,
 ) -> None:
     """Write DIR/batonmq.toml, for `batonmq run DIR`. An existing one is never replaced."""
     if user is None and password is not None:
@@ -81,26 +113,37 @@ def create(
         raise BatonError("with --require-login nobody could connect; add --user")
     if shared_store and not is_url(shared_store):
         shared_store = os.path.abspath(os.path.expanduser(shared_store))
+    replicas = Replicas(peers, locks, on_peer_loss, secret, colocated)
+    replicas.check(has_shared_store=shared_store is not None)
     anonymous = "" if allow_anonymous is None else f"allow_anonymous = {allow_anonymous}\n".lower()
-    text = _INSTANCE.format(
-        name=_literal(name if name is not None else directory.resolve().name),
-        main_port=MAIN_PORT + port_offset,
-        stomp_port=STOMP_PORT + port_offset,
-        admin_port=ADMIN_PORT + port_offset,
-        anonymous=anonymous,
-        store=_literal("data" if shared_store is None else shared_store),
-    )
+    login = ""
     if user is not None:
-        text += _USER.format(name=_literal(user), password_hash=_literal(_hash(password)))
-    path = directory / INSTANCE_FILE
-    findings = Findings("the new configuration")
-    require(build_config(parse_toml(text), directory, {}, findings), findings)
-    _write_new(path, text)
-    click.echo(f"Wrote {path}. Start the broker with:\n\n  batonmq run {shlex.quote(str(path))}")
-
-
-def _literal(text: str) -> str:
-    return tomlkit.string(text.replace("${", "$${")).as_string()
+        login = _USER.format(name=literal(user), password_hash=literal(_hash(password)))
+    name = name if name is not None else directory.resolve().name
+    files = {}
+    for group in replicas.groups:
+        offset = port_offset + group_offset(group)
+        text = _INSTANCE.format(
+            name=literal(f"{name}-{group}" if colocated else name),
+            main_port=MAIN_PORT + offset,
+            stomp_port=STOMP_PORT + offset,
+            admin_port=ADMIN_PORT + offset,
+            anonymous=anonymous,
+            store=literal("data" if shared_store is None else shared_store),
+            preferred=str(group == colocated).lower(),
+        )
+        text += replicas.settings(group, offset) + login
+        home = directory / f"group{group}" if colocated else directory
+        findings, stand_in = Findings("the new configuration"), {SECRET_VARIABLE: "set later"}
+        require(build_config(parse_toml(text), home, stand_in, findings), findings)
+        files[home / INSTANCE_FILE] = text
+    for path in sorted(files, key=Path.exists, reverse=True):  # So that a refusal writes nothing.
+        _write_new(path, files[path])
+    command = f"batonmq run {shlex.join(map(str, files))}"
+    if peers and secret is None:
+        command = f"{SECRET_VARIABLE}=... {command}"
+    what = "brokers" if colocated else "broker"
+    click.echo(f"Wrote {' and '.join(map(str, files))}. Start the {what} with:\n\n  {command}")
 
 
 def _hash(password: str | None) -> str:

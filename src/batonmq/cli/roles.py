@@ -45,6 +45,14 @@ def promote(admin: AdminClient, as_json: bool, yes: bool) -> None:
         "the store lacks will be lost.",
         err=True,
     )
+    if "replication" in status:
+        click.echo(
+            f"Its copy ends in epoch {status['epoch']} and holds {status['messages']:,} messages. "
+            "Whatever another broker confirmed after that, or is confirming now, is set aside "
+            "when the two meet again, and messages consumed there will be delivered again. Make "
+            "sure that the other brokers are stopped.",
+            err=True,
+        )
     if not yes:
         click.confirm("Promote it?", abort=True, err=True)
     with progress("Promoting"):

@@ -7,12 +7,13 @@ import click
 
 from batonmq.cli.options import defines_option
 from batonmq.config.load import load_config, read_config, require
+from batonmq.model.errors import BatonError
 
 log = logging.getLogger("batonmq")
 
 
 @click.command()
-@click.argument("config_path", metavar="[CONFIG]", required=False)
+@click.argument("paths", metavar="[CONFIG]...", nargs=-1)
 @defines_option
 @click.option("--admin", metavar="HOST:PORT", help="Use this admin address instead of CONFIG's.")
 @click.option(
@@ -22,18 +23,33 @@ log = logging.getLogger("batonmq")
     envvar="BATONMQ_LOG_LEVEL",
     show_default=True,
 )
+@click.option("--supervised", is_flag=True, hidden=True)
 def run(
-    config_path: str | None, defines: dict[str, str], admin: str | None, log_level: str
+    paths: tuple[str, ...],
+    defines: dict[str, str],
+    admin: str | None,
+    log_level: str,
+    supervised: bool,
 ) -> None:
     """Run a broker in the foreground, until SIGTERM or Ctrl-C.
 
     CONFIG is a TOML file, or a directory written by `batonmq create`. With none, the broker
-    listens on loopback and keeps its store in ./data.
+    listens on loopback and keeps its store in ./data. With several, each broker runs in a
+    process of its own, which is started again if it dies.
     """
     logging.basicConfig(
         format="%(asctime)s.%(msecs)03d %(levelname)-7s %(message)s", datefmt="%Y-%m-%d %H:%M:%S"
     )
     log.setLevel(log_level.upper())
+    if len(paths) > 1:
+        if admin is not None:
+            raise BatonError("--admin is for one broker; set `admin` in each file instead")
+        return _run_several(paths, defines, log_level)
+    if supervised:
+        from batonmq.cli.supervisor import stop_with_supervisor
+
+        stop_with_supervisor()
+    config_path = paths[0] if paths else None
     loaded, findings = read_config(config_path, defines, admin)
     config = require(loaded, findings)
     for line in findings.ignored:
@@ -44,3 +60,18 @@ def run(
     from batonmq.server.run import run_broker  # Slow to import, and a wrong file needs none of it.
 
     run_broker(config, partial(load_config, config_path, defines, admin))
+
+
+def _run_several(paths: tuple[str, ...], defines: dict[str, str], log_level: str) -> None:
+    from batonmq.cli.supervisor import check_neighbours, supervise
+
+    configs = {path: load_config(path, defines) for path in paths}
+    if len(configs) < len(paths):
+        raise BatonError("a configuration is named twice; give each broker its own")
+    check_neighbours(configs)
+    options = [
+        f"--log-level={log_level}",
+        *(f"-D{name}={value}" for name, value in defines.items()),
+    ]
+    if not supervise(configs, options):
+        raise SystemExit(1)

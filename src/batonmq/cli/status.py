@@ -9,7 +9,7 @@ from batonmq.cli.options import admin_options, json_option
 from batonmq.cli.output import print_json, printable
 from batonmq.config.units import GB, KB, MB, TB
 
-_SIZES: Final = ("limit", "used", "live")
+_SIZES: Final = ("limit", "used", "live", "copied", "missing")
 _COLUMNS: Final = {
     "name": "Destination",
     "messages": "Messages",
@@ -31,6 +31,7 @@ def status(admin: AdminClient, as_json: bool) -> None:
     destinations = reply.pop("destinations", None)
     reply.pop("network", None)
     lists = {key: reply.pop(key, None) for key in ("bridges", "cursors")}
+    lists["peers"] = reply.get("replication", {}).pop("peers", None)
     width = max(map(len, reply), default=0)
     for key, value in reply.items():
         click.echo(f"{printable(key):{width}}  {_plain(value)}")

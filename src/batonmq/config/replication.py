@@ -17,7 +17,9 @@ def check_replication(config: Config, findings: Findings) -> dict[str, Uri]:
     settings = config.replication
     if settings is None:
         return {}
-    own = _address(settings.listen, "replication.listen", findings)
+    own = None
+    if settings.listen is not None:
+        own = _address(settings.listen, "replication.listen", findings)
     _check_peers(settings, own, findings)
     _check_arbiter(settings, config.ha.lock, findings)
     _check_security(settings, config, findings)
@@ -27,7 +29,7 @@ def check_replication(config: Config, findings: Findings) -> dict[str, Uri]:
             "is a database, but [replication] copies a directory of this broker's own; "
             "name a directory, or remove [replication]",
         )
-    copies = len(settings.peers) + 1
+    copies = max(2, len(settings.peers) + 1)
     if not 1 <= settings.min_copies <= copies:
         findings.error(
             "replication.min_copies", f"must be from 1 to {copies}, the size of this group"
@@ -49,10 +51,13 @@ def _address(text: str, key: str, findings: Findings) -> Uri | None:
 
 
 def _check_peers(settings: Replication, own: Uri | None, findings: Findings) -> None:
-    if not 1 <= len(settings.peers) <= MAX_PEERS:
+    if len(settings.peers) > MAX_PEERS:
+        findings.error("replication.peers", f"lists more than {MAX_PEERS}; use fewer copies")
+    if settings.listen is None and len(settings.peers) != 1:
         findings.error(
-            "replication.peers",
-            f"must list the replication.listen of each other broker, 1 to {MAX_PEERS} of them",
+            "replication.listen",
+            'missing; add listen = "127.0.0.1:61618". Only a broker with exactly one entry in '
+            "replication.peers can do without",
         )
     seen = {own.address: "this broker's own address"} if own else {}
     for index, text in enumerate(settings.peers):

@@ -45,9 +45,9 @@ class Ha(Section, frozen=True):
 
 
 class Replication(Section, frozen=True):
-    listen: str
-    peers: tuple[str, ...]
     secret: str
+    listen: str | None = None  # One broker of a pair may go without, and then does all the calling.
+    peers: tuple[str, ...] = ()  # Empty on the other: its peer is whoever calls with the secret.
     on_peer_loss: Literal["takeover", "continue"] | None = None  # Exactly when there is no ha.lock.
     min_copies: int = 1
     wait_for_standby: bool = False

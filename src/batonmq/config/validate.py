@@ -55,7 +55,7 @@ def check_ports(config: Config, findings: Findings) -> list[Listener]:
         ports["admin"] = admin
         _check_admin(config, admin, findings)
     ports |= check_replication(config, findings)
-    _check_clashes(ports, findings)
+    check_clashes(ports, findings)
     _check_tls(config, listeners, findings)
     return list(listeners.values())
 
@@ -79,7 +79,7 @@ def _check_admin(config: Config, admin: Uri, findings: Findings) -> None:
         findings.error("admin", "says https; set admin = true under [tls] as well")
 
 
-def _check_clashes(ports: dict[str, Uri], findings: Findings) -> None:
+def check_clashes(ports: dict[str, Uri], findings: Findings) -> None:
     earlier: dict[str, Uri] = {}
     for key, uri in ports.items():
         for other_key, other in earlier.items():

@@ -40,7 +40,7 @@ class RoleBoard:
     def stand_by(self, reason: str, *, ready: bool, master: Holder | None, troubled: bool) -> None:
         if self.role is Role.STARTING:
             log.info("%s is now standby: %s", self._name, reason)
-        elif troubled or (self.ready and not ready and master is None):
+        elif troubled:
             self._report(reason)
         elif self._last_trouble is not None:
             log.info("%s is standing by again: %s", self._name, reason)

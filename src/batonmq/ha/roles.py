@@ -191,7 +191,9 @@ class Roles:
             board.wait(self._follow_trouble, troubled=True)
         elif held_by_other or ready or objection:
             master = seen.holder if held_by_other else None
-            board.stand_by(decision.reason, ready=ready, master=master, troubled=decision.mistake)
+            is_stuck = bool(objection) and not held_by_other and free_for > self._ha.lease / 2
+            troubled = decision.mistake or is_stuck
+            board.stand_by(decision.reason, ready=ready, master=master, troubled=troubled)
         else:
             board.wait(decision.reason)
         return None

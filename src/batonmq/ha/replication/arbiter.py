@@ -68,6 +68,8 @@ class InSyncSet:
         self, register: Register, membership: Membership, me: str, min_copies: int
     ) -> None:
         self._register, self._me, self._min_copies = register, me, min_copies
+        self.in_sync: dict[str, str] = {}
+        self._is_in_doubt = False
         self._settle(membership)
 
     def obstacle(self, synced: Collection[str]) -> str | None:
@@ -90,8 +92,10 @@ class InSyncSet:
         level = {self._me: mine.members[self._me]}
         level |= {feed.copy: feed.name for feed in feeds.values() if feed.is_level}
         members = decisions.next_members(mine.members, level, awaited, self._min_copies)
-        if members == mine.members and self._required == self.in_sync:
+        if members == mine.members and not self._is_in_doubt:
             return
+        self._is_in_doubt = True
+        self.in_sync = {copy: name for copy, name in self.in_sync.items() if copy in members}
         self._require(members)
         await self._write(replace(mine, members=members))
         if members != mine.members:
@@ -109,7 +113,7 @@ class InSyncSet:
         self._settle(membership)
 
     def _settle(self, membership: Membership) -> None:
-        self._membership = membership
+        self._membership, self._is_in_doubt = membership, False
         self.in_sync = self._others(membership.members)
         self._required = dict(self.in_sync)
 

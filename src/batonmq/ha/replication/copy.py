@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Final, NamedTuple, TypeVar
@@ -32,7 +32,6 @@ from batonmq.journal.directory.reader import segment_sizes
 from batonmq.journal.directory.space import Space
 from batonmq.journal.directory.writer import DirectoryWriter
 from batonmq.journal.disk import Disk
-from batonmq.model.errors import BatonError
 
 T = TypeVar("T")
 
@@ -87,11 +86,6 @@ class Copy:
         await self._drop_pen()
         return await self.visit(self._survey)
 
-    async def refresh(self) -> None:
-        """Like `survey`, for what it leaves in `newness`."""
-        with suppress(BatonError):  # The next survey that matters meets the same fault.
-            await self.survey()
-
     async def read(self, work: Callable[[Store], T]) -> T:
         """Like `visit`, for work that changes nothing and need not wait its turn."""
         return await self.disk.run(partial(self._enter, work))
@@ -115,9 +109,9 @@ class Copy:
             partial(self._take_pen, lambda store, space: installed.seal, installed.confirmed)
         )
 
-    async def begin(self, term: Term, nonce: str) -> Pen:
-        await self._drop_pen()
-        return await self._thread.run(partial(self._take_pen, partial(self._begin, term, nonce)))
+    async def begin(self, had: Contents, term: Term, nonce: str) -> Pen:
+        nonces = {reign.epoch: reign.nonce for reign in had.history} | {term.epoch: nonce}
+        return await self._thread.run(partial(self._take_pen, partial(self._begin, term, nonces)))
 
     async def close(self) -> None:
         await self._drop_pen()
@@ -226,10 +220,8 @@ class Copy:
             self._save(store, replace(self.record, installing=None))
             install.clear_incoming(store)
 
-    def _begin(self, term: Term, nonce: str, store: Store, space: Space) -> Seal:
+    def _begin(self, term: Term, nonces: dict[int, str], store: Store, space: Space) -> Seal:
         record = self.record
-        kept = {reign.epoch: reign.nonce for reign in self._survey(store).history}
-        nonces = kept | {term.epoch: nonce}
         self._save(store, replace(record, promised=term, promotions=term.promotions, nonces=nonces))
         install.mark_epochs(store, term.epoch - 1)
         seal = takeover.begin_epoch(store, space)

@@ -99,12 +99,12 @@ def _objection_to_founding(me: Card, peers: Sequence[Card], everyone_heard: bool
     return None
 
 
-def objection_in_pair(me: Card, peer: Card | None, address: str) -> str | None:
+def objection_in_pair(me: Card, peer: Card | None, absent: str) -> str | None:
     if peer is None:
         if me.has_right:
             return None
         return (
-            f"this copy may lack confirmed messages, and waits for its peer at {address}; "
+            f"this copy may lack confirmed messages, and waits for {absent}; "
             f"start that broker, {_FORCE}"
         )
     if leads_by_right(me, peer):
@@ -123,7 +123,7 @@ def leads_by_right(me: Card, peer: Card | None) -> bool:
 
 def _rank(card: Card) -> tuple[object, ...]:
     gave_up = card.defers or card.parting is not None
-    return card.newness, bool(card.holder.listen), not gave_up, card.preferred, card.copy
+    return card.newness, card.has_listeners, not gave_up, card.preferred, card.copy
 
 
 def objection_to_ballot(me: Card, ballot: Ballot) -> str | None:

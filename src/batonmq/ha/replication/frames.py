@@ -32,6 +32,7 @@ class Card(Frame, tag=12):
     leading: bool = False  # In the term `promised`.
     has_right: bool = False
     preferred: bool = False
+    has_listeners: bool = True
     defers: bool = False  # It keeps the role free for the last master.
     offer: Offer = Offer.NONE
     parting: LockState | None = None  # How it left the role, if nobody has led since.
@@ -135,6 +136,14 @@ class Leave(Frame, tag=27):
     """A standby that is stopping gives the right back."""
 
 
+class Spare(Frame, tag=28):
+    """From a broker with no port: the other may use this connection as if it had dialled it."""
+
+
+class Recall(Frame, tag=29):
+    """Takes a `Spare` into use. Answered by a `Card`."""
+
+
 DECODER: Final = decoder_for(
     Challenge
     | Proof
@@ -154,4 +163,6 @@ DECODER: Final = decoder_for(
     | Synced
     | Grant
     | Leave
+    | Spare
+    | Recall
 )

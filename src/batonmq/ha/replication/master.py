@@ -22,6 +22,7 @@ from batonmq.ha.replication.frames import (
     Survey,
     Synced,
 )
+from batonmq.ha.replication.history import newness_of
 from batonmq.ha.replication.library import Library
 from batonmq.ha.replication.link import BEATS_PER_LEASE, unexpected
 from batonmq.ha.replication.mesh import Caller, Mesh
@@ -120,6 +121,8 @@ class Master:
         if self.ended is None:
             self.ended = why
             self._appender.vouched = self.library.end
+            history = self.library.inventory().history
+            self._copy.newness = newness_of(history, self.library.term.promotions)
             if parting:
                 self.rules.part(self.feeds.values())
             for feed in self.feeds.values():
@@ -132,7 +135,7 @@ class Master:
     async def close(self) -> None:
         self.end(Deposed(f"epoch {self.epoch} has ended"))
         await end_task(self._task)
-        await self._copy.refresh()
+        await self._local.close()
 
     async def lend(self, caller: Caller, request: Survey | FetchSegment | FetchCheckpoint) -> None:
         if feed := self.feeds.get(self.rules.seat(caller.card.copy)):

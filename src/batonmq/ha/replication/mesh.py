@@ -5,12 +5,13 @@ import itertools
 import logging
 import ssl
 from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import Any, Final, NamedTuple, NoReturn
+from typing import Any, Final, NamedTuple, NoReturn, TypeAlias
 
 from batonmq.config.schema import Replication
 from batonmq.ha.replication import decisions
-from batonmq.ha.replication.frames import Card, Watch
+from batonmq.ha.replication.frames import Card, Recall, Spare, Watch
 from batonmq.ha.replication.link import BEATS_PER_LEASE, Link, LinkLost, admit, introduce
 from batonmq.ha.tasks import Signal, first_of
 from batonmq.journal.base import StoreError
@@ -20,6 +21,7 @@ from batonmq.model.uri import Uri, parse_address
 from batonmq.wire.link.framing import Frame
 
 MAX_CALLERS: Final = 128
+_SPARES: Final = 3  # As many as a standby has in use.
 _MAX_REDIAL_PAUSE: Final = 0.1
 _MIN_HANDSHAKE_TIME: Final = 1.0
 _REPEAT_WARNING_AFTER: Final = 60.0
@@ -28,7 +30,7 @@ log = logging.getLogger(__name__)
 
 
 class Contexts(NamedTuple):
-    server: ssl.SSLContext
+    server: ssl.SSLContext | None
     client: Callable[[], ssl.SSLContext]
 
 
@@ -38,12 +40,18 @@ class Caller(NamedTuple):
     order: int  # A broker dials only once its last call is accepted, so this orders its calls.
 
 
+Answer: TypeAlias = Callable[[Caller, Frame], Awaitable[None]]
+
+
 @dataclass(eq=False)
 class Peer:
-    uri: Uri
+    uri: Uri | None  # None if it has no port, and calls us.
     card: Card | None = None  # While it is heard.
     last_card: Card | None = None
     trouble: BatonError | None = None  # Why it is not.
+
+    def __str__(self) -> str:
+        return f"the peer at {self.uri.address}" if self.uri else "the peer that calls this broker"
 
     @property
     def is_silent(self) -> bool:
@@ -59,7 +67,7 @@ class Mesh:
         unique: Callable[[], str],
         card: Callable[[], Card],
     ) -> None:
-        self.peers = [Peer(parse_address(address)) for address in settings.peers]
+        self.peers = [Peer(parse_address(address)) for address in settings.peers] or [Peer(None)]
         self.changed = Signal()  # Any card, ours included. It also fires at each beat.
         self.twin: str | None = None  # Says who was met that has our store id.
         self.failure: BaseException | None = None
@@ -69,6 +77,7 @@ class Mesh:
         self._patience = max(lease, _MIN_HANDSHAKE_TIME)
         self._server: asyncio.Server | None = None
         self._tasks: dict[asyncio.Task[Any], None] = {}
+        self._spares: list[Link] = []
         self._callers = 0
         self._order = itertools.count()
         self._warned: dict[str, float] = {}
@@ -81,25 +90,13 @@ class Mesh:
     def has_tried_all(self) -> bool:
         return all(peer.card or peer.trouble for peer in self.peers)
 
-    async def open(self, answer: Callable[[Caller, Frame], Awaitable[None]]) -> None:
+    async def open(self, answer: Answer) -> None:
         """`answer` is given each request of a caller that has proved the secret."""
-        uri = parse_address(self._settings.listen)
-
-        def accepted(link: Link) -> None:
-            self.spawn(self._serve(link, next(self._order), answer))
-
-        try:
-            self._server = await asyncio.get_running_loop().create_server(
-                lambda: Link(self._lease, accepted),
-                uri.host,
-                uri.port,
-                ssl=self._tls and self._tls.server,
-            )
-        except OSError as error:
-            raise StoreError(
-                f"cannot listen on {uri.address} ({describe_failure(error)}); "
-                "free that port, or change replication.listen"
-            ) from None
+        if self._settings.listen:
+            await self._listen(parse_address(self._settings.listen), answer)
+        else:
+            for _ in range(_SPARES):
+                self.spawn(self._keep_a_spare(answer))
         for peer in self.peers:
             self.spawn(self._watch(peer))
         self.spawn(self._beat())
@@ -116,19 +113,22 @@ class Mesh:
         tasks = list(self._tasks)
         for task in tasks:
             task.cancel()
+        for link in self._spares:
+            link.close()
         await asyncio.gather(*tasks, return_exceptions=True)
 
     async def dial(self, peer: Peer) -> tuple[Link, Card]:
         link = None
         try:
             async with asyncio.timeout(self._patience):
-                _, link = await asyncio.get_running_loop().create_connection(
-                    lambda: Link(self._lease),
-                    peer.uri.host,
-                    peer.uri.port,
-                    ssl=self._tls and self._tls.client(),
-                )
-                card = await introduce(link, self._settings.secret, self._unique(), self._card())
+                if link := await self._take_a_spare(peer):
+                    card = await link.ask(Recall(), Card)
+                elif peer.uri is None:
+                    raise LinkLost("it has not called")
+                else:
+                    link = await self._connect(peer.uri)
+                    secret = self._settings.secret
+                    card = await introduce(link, secret, self._unique(), self._card())
             self._vet(card)
             return link, card
         except BaseException as error:
@@ -167,7 +167,55 @@ class Mesh:
     async def _beat(self) -> NoReturn:
         while True:
             await asyncio.sleep(self._lease / BEATS_PER_LEASE)
+            self._spares = [link for link in self._spares if not link.lost]
+            for link in self._spares:
+                link.discard_pings()
             self.changed.fire()
+
+    async def _listen(self, uri: Uri, answer: Answer) -> None:
+        def accepted(link: Link) -> None:
+            self.spawn(self._serve(link, None, answer))
+
+        try:
+            self._server = await asyncio.get_running_loop().create_server(
+                lambda: Link(self._lease, accepted),
+                uri.host,
+                uri.port,
+                ssl=self._tls and self._tls.server,
+            )
+        except OSError as error:
+            raise StoreError(
+                f"cannot listen on {uri.address} ({describe_failure(error)}); "
+                "free that port, or change replication.listen"
+            ) from None
+
+    async def _connect(self, uri: Uri) -> Link:
+        _, link = await asyncio.get_running_loop().create_connection(
+            lambda: Link(self._lease), uri.host, uri.port, ssl=self._tls and self._tls.client()
+        )
+        return link
+
+    async def _take_a_spare(self, peer: Peer) -> Link | None:
+        for _ in range(1 if peer.uri else 3):
+            while self._spares:
+                if not (link := self._spares.pop()).lost:
+                    return link
+            if peer.uri is None:
+                await asyncio.sleep(self.pause)
+        return None
+
+    async def _keep_a_spare(self, answer: Answer) -> NoReturn:
+        while True:
+            try:
+                link, card = await self.dial(self.peers[0])
+                with ExitStack() as until_recalled:
+                    until_recalled.enter_context(link)
+                    await link.ask(Spare(), Recall)
+                    until_recalled.pop_all()
+                link.send(self._card())
+                self.spawn(self._serve(link, card, answer))
+            except BatonError:  # `_watch` meets the same fault, and reports it.
+                await asyncio.sleep(self.pause)
 
     async def _watch(self, peer: Peer) -> NoReturn:
         while True:
@@ -185,22 +233,35 @@ class Mesh:
                 if was_heard and isinstance(error, LinkLost) and not error.silent:
                     continue  # One broken connection is no reason for a takeover.
                 if peer.card or not isinstance(error, LinkLost):
-                    self.warn(f"no link to the peer at {peer.uri.address}: {error}")
+                    self.warn(f"no link to {peer}: {error}")
                 peer.card, peer.trouble = None, error
                 self.changed.fire()
             await asyncio.sleep(self.pause)
 
-    async def _serve(
-        self, link: Link, order: int, answer: Callable[[Caller, Frame], Awaitable[None]]
-    ) -> None:
+    async def _admit(self, link: Link) -> Card:
+        if self._callers > MAX_CALLERS:
+            raise Refused(f"{MAX_CALLERS} connections are open to the replication port")
+        async with asyncio.timeout(self._patience):
+            card = await admit(link, self._settings.secret, self._unique(), self._card)
+        self._vet(card)
+        return card
+
+    def _keep(self, link: Link, card: Card) -> None:
+        known = self.peers[0].card
+        if len(self.peers) > 1 or (known and known.copy != card.copy):
+            raise Refused("a broker with no replication.listen can only be one of a pair")
+        if len(self._spares) >= MAX_CALLERS:
+            raise Refused(f"{MAX_CALLERS} spare connections are open")
+        self._spares.append(link)
+
+    async def _serve(self, link: Link, known: Card | None, answer: Answer) -> None:
         self._callers += 1
+        order = next(self._order)
         try:
-            if self._callers > MAX_CALLERS:
-                raise Refused(f"{MAX_CALLERS} connections are open to the replication port")
-            async with asyncio.timeout(self._patience):
-                card = await admit(link, self._settings.secret, self._unique(), self._card)
-            self._vet(card)
+            card = known or await self._admit(link)
             while not isinstance(request := await link.receive(), Watch):
+                if isinstance(request, Spare):
+                    return self._keep(link, card)
                 await answer(Caller(link, card, order), request)
             await first_of(self._show_cards(link), link.receive())
         except (LinkLost, TimeoutError):
@@ -211,7 +272,8 @@ class Mesh:
             link.fail(error)
         finally:
             self._callers -= 1
-            link.close()
+            if link not in self._spares:
+                link.close()
 
     async def _show_cards(self, link: Link) -> NoReturn:
         shown = None

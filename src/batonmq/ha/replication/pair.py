@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
-from typing import Final
+from typing import Final, NoReturn
 
 from batonmq.ha.locker import Holder, LockState, Offer, Sighting
 from batonmq.ha.replication import decisions
@@ -98,6 +98,12 @@ class PairLocker:
     def defers(self) -> bool:
         return self._last.state is LockState.RESERVED
 
+    async def keep_looking(self) -> NoReturn:
+        """Or a short reign, and the way it ended, could pass between two calls of `observe`."""
+        while True:
+            self._look()
+            await self._mesh.changed.next()
+
     async def observe(self, wait: float) -> Sighting:
         with suppress(TimeoutError):
             async with asyncio.timeout(wait):
@@ -138,7 +144,8 @@ class PairLocker:
             parting = said.parting if said and said.holder == last.holder else None
             state = parting or (LockState.EXPIRED if peer.is_silent else LockState.DIED)
             last = Sighting(state, last.holder, last.term)
-        elif self.defers and peer.card and peer.card.newness < me.newness:
-            last = Sighting(LockState.NEW)  # It came back without its store.
+        elif self.defers and (back := peer.card) and back.holder != last.holder:
+            has_lost_its_store = back.newness < me.newness
+            last = Sighting(LockState.NEW) if has_lost_its_store else last
         self._last = last
         return last

@@ -7,7 +7,7 @@ from batonmq.config.schema import Config
 from batonmq.ha.locker import Holder, LockState
 from batonmq.ha.replication import decisions
 from batonmq.ha.replication.arbiter import InSyncSet, Register, read_membership, write_membership
-from batonmq.ha.replication.copy import Copy
+from batonmq.ha.replication.copy import Copy, Pen
 from batonmq.ha.replication.decisions import Membership
 from batonmq.ha.replication.frames import (
     Ballot,
@@ -28,7 +28,7 @@ from batonmq.ha.replication.rules import Rules
 from batonmq.ha.replication.standby import Standby
 from batonmq.journal.base import Deposed, StoreError
 from batonmq.journal.disk import Disk
-from batonmq.model.errors import BatonError, Refused
+from batonmq.model.errors import BatonError, Refused, quoted
 from batonmq.wire.link.framing import Frame
 
 
@@ -45,6 +45,7 @@ class Replica:
     ) -> None:
         assert config.replication is not None
         self._settings, self._ha = config.replication, config.ha
+        self._has_listeners = bool(config.listen)
         self._me, self._register = me, register
         self.copy = Copy(config.store.url, config.store.archive, disk)
         self.mesh = Mesh(self._settings, config.ha.lease, tls, disk.unique, self.card)
@@ -59,6 +60,11 @@ class Replica:
         """While this broker leads."""
         return self._master if self._master and not self._master.ended else None
 
+    @property
+    def _is_newcomer(self) -> bool:
+        """So if it is at odds with a peer, the mistake is more likely its own."""
+        return not (self.standby.has_followed or self._master)
+
     def card(self) -> Card:
         copy, record, leading = self.copy, self.copy.record, self.master is not None
         card = Card(
@@ -71,6 +77,7 @@ class Replica:
             leading,
             record.has_right,
             self._ha.preferred,
+            self._has_listeners,
         )
         if pair := self.pair:
             card.defers, card.offer, card.parting = pair.defers, pair.offered, pair.parting
@@ -79,7 +86,11 @@ class Replica:
     async def open(self) -> None:
         await self.copy.open(keeps_right=self._settings.on_peer_loss == "takeover")
         await self.mesh.open(self._answer)
+        await self.mesh.changed.until(lambda: self.mesh.has_tried_all)  # One may be our twin.
+        self.check()
         self.mesh.spawn(self.standby.run())
+        if self.pair:
+            self.mesh.spawn(self.pair.keep_looking())
 
     async def close(self) -> None:
         self.step_down(LockState.RESERVED)
@@ -93,23 +104,20 @@ class Replica:
         """Raises what this broker cannot go on with."""
         if self.mesh.failure:
             raise self.mesh.failure
-        if self.mesh.twin and not (self.standby.has_followed or self._master):
+        if self.mesh.twin and self._is_newcomer:
             raise StoreError(self.mesh.twin)
 
     async def objection(self, *, has_master: bool) -> str | None:
         """Why this broker could not take over now."""
-        if not self.mesh.has_tried_all:
-            return "looking for its peers"
         objection = await self._objection_to_leading(has_master)
         if objection and decisions.master_among(self.card(), self.mesh.cards):
             return self.standby.describe()
         objection = objection or (None if has_master else self.objection_to_numbers())
-        refusals = [
-            f"{peer.uri.address}: {peer.trouble}"
-            for peer in self.mesh.peers
-            if peer.trouble and not isinstance(peer.trouble, LinkLost)
-        ]
-        return f"refused by or refusing {refusals[0]}" if objection and refusals else objection
+        if objection or (self.pair and self._is_newcomer):
+            for peer in self.mesh.peers:
+                if peer.trouble and not isinstance(peer.trouble, LinkLost):
+                    return f"no link to {peer}: {peer.trouble}"
+        return objection
 
     def objection_to_numbers(self) -> str | None:
         needed, found = self._copies_needed(), 1 + len(self.mesh.cards)
@@ -125,14 +133,14 @@ class Replica:
         self._is_campaigning = True
         try:
             async with self.standby.paused():
-                await self.copy.survey()
+                had = await self.copy.survey()
                 nonce = self.copy.disk.unique()
                 term, rules = await (
                     self._win_at_arbiter(self._register, nonce)
                     if self._register
                     else self._win_in_pair()
                 )
-                return await self._lead(term, nonce, rules)
+                return await self._lead(await self.copy.begin(had, term, nonce), rules)
         finally:
             self._is_campaigning = False
 
@@ -151,7 +159,7 @@ class Replica:
             "catching_up": catching_up if standby.master and not standby.is_streaming else None,
             "peers": [
                 {
-                    "address": peer.uri.address,
+                    "address": peer.uri and peer.uri.address,
                     "name": peer.last_card and peer.last_card.name,
                     "trouble": peer.trouble and str(peer.trouble),
                 }
@@ -169,7 +177,9 @@ class Replica:
             return self._objection_with_arbiter(membership)
         me, [peer] = self.card(), self.mesh.peers
         if not has_master:
-            return decisions.objection_in_pair(me, peer.card, peer.uri.address)
+            if self.standby.master and peer.last_card and peer.last_card.parting:
+                return "hearing the last master out"  # It may have sent a `Grant`.
+            return decisions.objection_in_pair(me, peer.card, str(peer))
         return None if me.has_right or self.standby.in_sync else "it is not in sync"
 
     def _objection_with_arbiter(self, membership: Membership | None) -> str | None:
@@ -192,22 +202,32 @@ class Replica:
     async def _win_in_pair(self) -> tuple[Term, Rules]:
         me, [peer] = self.card(), self.mesh.peers
         term = decisions.next_term(me, self.mesh.cards, self.copy.last_epoch)
-        if not decisions.leads_by_right(me, peer.card):
-            try:
-                link, _ = await self.mesh.dial(peer)
-                with link:
-                    await link.ask(Ballot(term, me.newness), Done)
-            except BatonError as error:
-                if not self.is_forced:
-                    raise Deposed(f"its peer did not let it lead: {error}") from None
-                term = decisions.next_term(me, self.mesh.cards, self.copy.last_epoch, forced=True)
+        if not decisions.leads_by_right(me, peer.card) and (no := await self._canvass(me, term)):
+            if not self.is_forced:
+                raise Deposed(f"its peer did not let it lead: {no}")
+            term = decisions.next_term(me, self.mesh.cards, self.copy.last_epoch, forced=True)
         takes_right = self._settings.on_peer_loss == "takeover"
         await self.copy.update(promised=term, has_right=takes_right)
         return term, Takeover(self.copy) if takes_right else Continue()
 
-    async def _lead(self, term: Term, nonce: str, rules: Rules) -> Master:
+    async def _canvass(self, me: Card, term: Term) -> str | None:
+        """Why the peer gave no vote. Asking must leave most of the lease for the takeover."""
+        [peer] = self.mesh.peers
+        if peer.card is None:
+            return str(peer.trouble)
+        try:
+            async with asyncio.timeout(self._ha.lease / 2):
+                link, _ = await self.mesh.dial(peer)
+                with link:
+                    await link.ask(Ballot(term, me.newness), Done)
+        except BatonError as error:
+            return str(error)
+        except TimeoutError:
+            return "it did not answer in time"
+        return None
+
+    async def _lead(self, pen: Pen, rules: Rules) -> Master:
         copy = self.copy
-        pen = await copy.begin(term, nonce)
         library = await Library.of(copy, pen.appender.seal)
         self._master = Master(
             copy, pen, library, rules, self.mesh, self.card, self._copies_needed, self._ha.lease
@@ -215,6 +235,8 @@ class Replica:
         return self._master
 
     async def _answer(self, caller: Caller, request: Frame) -> None:
+        if isinstance(request, Ballot | Follow) and self.pair:
+            await self._check_is_the_peer(caller.card)
         if isinstance(request, Ballot) and self.pair:
             await self._vote(request)
             return caller.link.send(Done())
@@ -226,6 +248,18 @@ class Replica:
             await master.feed(caller, request)
         else:
             await master.lend(caller, request)
+
+    async def _check_is_the_peer(self, card: Card) -> None:
+        """A third broker that says it holds no right says nothing about the second."""
+        [peer] = self.mesh.peers
+        try:
+            async with asyncio.timeout(self._ha.lease / 2):
+                await self.mesh.changed.until(lambda: peer.card and peer.card.copy == card.copy)
+        except TimeoutError:
+            raise Refused(
+                f"{quoted(self._me.name)} does not find {quoted(card.name)} to be {peer}; check "
+                "its replication.peers, and set ha.lock for more than two brokers"
+            ) from None
 
     async def _vote(self, ballot: Ballot) -> None:
         def check() -> None:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import Final, NoReturn
 
@@ -32,6 +32,7 @@ from batonmq.model.errors import BatonError, quoted
 from batonmq.model.position import segment_of
 
 _MAX_ROUNDS: Final = 20
+_LAST_WORDS: Final = 5.0  # Seconds for a stream that is ending, which may hold a `Grant`.
 _SMALL_ROUND: Final = 4 << 20  # Bytes. The master buffers what it writes during the last round.
 
 
@@ -91,7 +92,7 @@ class Standby:
 
     def _choose(self) -> tuple[Peer, Card] | None:
         mesh, me = self._mesh, self._card()
-        if self._pausers or self._is_leaving or me.leading or not mesh.has_tried_all:
+        if self._pausers or self._is_leaving or me.leading:
             return None
         master = decisions.master_among(me, mesh.cards)
         if master is None or (mesh.twin and not self.has_followed):
@@ -117,7 +118,8 @@ class Standby:
             self.master = self.confirmed = None
             self.is_streaming = self.in_sync = False
             self._mesh.changed.fire()
-        await self._copy.refresh()  # So that the card says how new this copy is.
+        with suppress(Unavailable):
+            await self._copy.survey()  # So that the card says how new this copy is.
 
     async def _follow(self, peer: Peer, master: Card) -> None:
         copy, term = self._copy, master.promised
@@ -177,7 +179,8 @@ class Standby:
         done = self._tidied
         while True:
             await self._told.next()
-            if files.lost:  # Only now, since the stream that ended with it may hold a `Grant`.
+            if files.lost:
+                await asyncio.sleep(_LAST_WORDS)
                 raise files.lost
             if (tidied := self._tidied) == done:
                 files.discard_pings()

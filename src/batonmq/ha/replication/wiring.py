@@ -24,9 +24,10 @@ def replicate(
     assert config.replication is not None
     tls = None
     if config.replication.tls:
-        listener = parse_listener(f"ssl://{config.replication.listen}")
+        listen = config.replication.listen
+        server = server_context(parse_listener(f"ssl://{listen}")) if listen else None
         trusted = TlsOptions("verify-full", ca=config.tls.ca or config.tls.cert)
-        tls = Contexts(server_context(listener), partial(client_context, trusted))
+        tls = Contexts(server, partial(client_context, trusted))
     register = make_register(config.ha.lock, config.ha.lease) if config.ha.lock else None
     replica = Replica(config, me, register, Disk(), tls)
     lock = replica.pair or make_locker(config, me)
