@@ -54,7 +54,7 @@ def extensions():
     try:
         from mypyc.build import mypycify
 
-        # A build has none of the dependencies at hand, so their types are unknown to it.
+        # A build has few of the dependencies at hand, so the types of the others are unknown.
         options = ["--config-file=", "--ignore-missing-imports", "--follow-imports=silent"]
         sources = [f"src/batonmq/{module}.py" for module in HOT_MODULES]
         return mypycify([*options, *sources], opt_level="2", debug_level="0", group_name="batonmq")
