@@ -11,6 +11,8 @@ from batonmq.cli.admin_client import AdminClient
 from batonmq.config.schema import Config
 from batonmq.model.errors import BatonError, quoted
 
+Command = Callable[..., None]
+
 
 def parse_defines(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
     defines = {}
@@ -41,15 +43,16 @@ def _trust(_: click.Context, __: click.Parameter, path: str | None) -> ssl.SSLCo
     try:
         return None if path is None else ssl.create_default_context(cafile=path)
     except OSError:
-        raise BatonError(f"{path} holds no certificate; give --ca a PEM file") from None
+        raise BatonError(f"{path} holds no certificate; give a PEM file") from None
 
 
-ca_option = click.option(
-    "--ca",
-    "tls",
-    type=click.Path(exists=True, dir_okay=False),
-    callback=_trust,
-    help="Verify the broker against this PEM file, not the system's authorities.",
+def authority_option(flag: str, name: str, help: str) -> Callable[[Command], Command]:
+    path = click.Path(exists=True, dir_okay=False)
+    return click.option(flag, name, type=path, callback=_trust, help=help)
+
+
+ca_option = authority_option(
+    "--ca", "tls", "Verify the broker against this PEM file, not the system's authorities."
 )
 
 

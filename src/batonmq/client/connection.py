@@ -6,7 +6,8 @@ import logging
 import os
 import re
 import ssl
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from typing import Final, cast
 
@@ -61,26 +62,35 @@ def check_uri(uri: Uri) -> None:
 async def dial(uri: Uri, greeting: Greeting) -> "Connection":
     """Connect and log in. Raises `ConnectionLost` if it is worth trying again."""
     connection = Connection(uri)
-    tls = greeting.tls if uses_tls(uri) else None
+    async with opening(connection, uri, greeting.tls, connection.abort):
+        await connection.greet(greeting)
+    return connection
+
+
+@asynccontextmanager
+async def opening(
+    protocol: asyncio.Protocol, uri: Uri, tls: ssl.SSLContext | None, abort: Callable[[], None]
+) -> AsyncIterator[None]:
+    """Connect `protocol`. The block is its handshake, which shares the time-out."""
+    tls = tls if uses_tls(uri) else None
     try:
         async with asyncio.timeout(connect_timeout(uri)):
             loop = asyncio.get_running_loop()
-            await loop.create_connection(lambda: connection, uri.host, uri.port, ssl=tls)
-            await connection.greet(greeting)
+            await loop.create_connection(lambda: protocol, uri.host, uri.port, ssl=tls)
+            yield
     except BaseException as error:
-        connection.abort()
+        abort()
         if isinstance(error, ssl.SSLCertVerificationError):
             raise NotConnected(
                 f"the certificate of {uri.address} is not trusted ({error.verify_message}); "
                 "give the client its authority, and use the host name that it bears"
             ) from None
         if isinstance(error, OSError):
-            raise ConnectionLost(_describe(error)) from None
+            raise ConnectionLost(describe_loss(error)) from None
         raise
-    return connection
 
 
-def _describe(error: BaseException | None) -> str:
+def describe_loss(error: BaseException | None) -> str:
     if isinstance(error, TimeoutError):
         return "no answer in time"
     if isinstance(error, ConnectionError) and error.errno:
@@ -192,7 +202,7 @@ class Connection(asyncio.Protocol):
             self._transport.abort()
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self.abort(_describe(exc))
+        self.abort(describe_loss(exc))
 
     def data_received(self, data: bytes) -> None:
         self._silent_ticks = 0

@@ -25,6 +25,7 @@ MAX_TRANSACTIONS: Final = 10_000
 MAX_TEMPORARY: Final = 20_000
 # After a takeover, a replier may be back before the owner has made its temporary queue again.
 _TEMPORARY_GRACE: Final = 5.0
+_MAX_SENT_TO: Final = 256
 
 
 class Client(Protocol):
@@ -50,6 +51,8 @@ class Session:
         self.consumers: dict[Consumer, None] = {}
         self.transactions: dict[Transaction, None] = {}
         self.uncommitted = 0
+        self.sent = 0
+        self.sent_to: set[Destination] = set()  # For operators; the first few only.
         self.held = HeldSends(broker)
         self.trusted = False  # This broker made the connection, so no login stands behind it.
         self.check_rights: Callable[[], None] | None = None  # For a protocol's own queues.
@@ -95,6 +98,9 @@ class Session:
     def admit(self, message: Message, identity: Identity | None) -> Identity | None:
         """Fill in what the broker decides, and return the identity that counts."""
         self.broker.stamp(message)
+        self.sent += 1
+        if len(self.sent_to) < _MAX_SENT_TO:
+            self.sent_to.add(message.destination)
         message.user, message.advisory, message.travel = self.user.name, None, None
         if not 0 <= message.priority <= MAX_PRIORITY:
             message.priority = min(max(message.priority, 0), MAX_PRIORITY)
@@ -103,7 +109,8 @@ class Session:
         if message.properties:
             if is_scheduled(message):
                 check_schedule(message, self.broker.now)
-            if (duplicate_id := message.properties.get(DUPLICATE_ID)) is not None:
+            duplicate_id = message.properties.get(DUPLICATE_ID)
+            if duplicate_id is not None and not isinstance(identity, bytes):  # A digest is final.
                 return digest_of(message.destination, duplicate_id)
         return identity
 

@@ -9,6 +9,7 @@ from batonmq.core.records import Identity
 from batonmq.model.errors import BatonError, ProtocolError
 from batonmq.model.message import Advisory, BodyKind, Encoding, Message
 from batonmq.protocols.openwire import names
+from batonmq.protocols.openwire.moved import settle_in
 from batonmq.protocols.openwire.names import address_of, destination_of
 from batonmq.protocols.openwire.replies import MalformedMessage
 from batonmq.wire.bodies import content_of
@@ -62,6 +63,8 @@ def from_wire(sent: JmsMessage) -> tuple[Message, Identity]:
         encoding=Encoding.OPENWIRE,
         native=pack_native(sent.compressed, blob) if sent.compressed or blob else b"",
     )
+    if sent.target_consumer is not None and sent.target_consumer == wire.MOVED:
+        return message, settle_in(message, sent)
     return message, (producer, sequence)
 
 
@@ -102,6 +105,7 @@ def to_wire(delivery: Delivery, message: Message, now: int) -> JmsMessage:
         data=None if message.advisory is None else _announcement(message.advisory),
         compressed=compressed,
         redeliveries=delivery.count - 1,
+        arrival=delivery.number,  # Tells `migrate` one stay in this queue from another.
         user=message.user,
         broker_out_time=now,
         first_of_group=delivery.opens_group,

@@ -88,6 +88,10 @@ class ConsumerId(Structure, tag=122):
     value: Int64
 
 
+# Ours alone: as a message's `target_consumer`, it says that `batonmq migrate` brings the message.
+MOVED: Final = ConsumerId("batonmq:moved", 0, 0)
+
+
 class ProducerId(Structure, tag=123):
     connection: String
     value: Int64

@@ -8,6 +8,7 @@ from batonmq.model.values import Int, Value
 from batonmq.wire.openwire.commands import MAGIC, NEWEST_VERSION, OLDEST_VERSION, WireFormatInfo
 from batonmq.wire.openwire.primitives import decode_map, encode_map
 
+_PROVIDER: Final = "batonmq"
 _INITIAL_DELAY_MS: Final = 500  # A client sends no keep-alive for this long, so it must be short.
 
 
@@ -34,7 +35,7 @@ def announce(offer: WireFormat) -> WireFormatInfo:
         "MaxInactivityDuration": offer.max_inactivity_ms,
         "MaxInactivityDurationInitalDelay": _INITIAL_DELAY_MS,  # Spelt so on the wire.
         "MaxFrameSize": offer.max_frame_size,
-        "ProviderName": "batonmq",
+        "ProviderName": _PROVIDER,
     }
     return WireFormatInfo(MAGIC, offer.version, encode_map(options))
 
@@ -59,6 +60,10 @@ def agree(offer: WireFormat, info: WireFormatInfo) -> WireFormat:
         min(offer.max_inactivity_ms, _count(options.get("MaxInactivityDuration"))),
         min(offer.max_frame_size, frame_size),
     )
+
+
+def is_batonmq(info: WireFormatInfo) -> bool:
+    return bool(info.options) and decode_map(info.options or b"").get("ProviderName") == _PROVIDER
 
 
 def _count(value: Value) -> int:

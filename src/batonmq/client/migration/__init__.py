@@ -1,0 +1,1 @@
+"""What `batonmq migrate` does: moves queues from a live broker to batonmq. Not public."""
