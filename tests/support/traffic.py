@@ -3,7 +3,7 @@
 import asyncio
 import threading
 
-from batonmq.cli.demo_load import Load
+from batonmq.client.ledger import Load
 from tests.support.brokers import PATIENCE, wait_until
 
 

@@ -27,6 +27,7 @@ COMMANDS: Final = {
     "Operate": {
         "status": ("status", "Show a broker's role and destinations."),
         "handover": ("roles", "Pass the master role to a standby, in order."),
+        "drill": ("drill", "Prove a failover on your own group, accounting for every message."),
         "promote": ("roles", "Force a standby to become the master."),
         "network": ("network", "Show bridges, or release what is held for a dead group."),
         "journal": ("journal", "Verify, dump, repair or back up a store."),
