@@ -15,6 +15,7 @@ from batonmq.model.errors import Refused
 from batonmq.model.uri import parse_address
 
 ADMINS: Final = "admins"
+JOLOKIA: Final = "/api/jolokia"
 
 _HEALTH: Final = "/health/"
 _STATUS: Final = "/api/v1/status"
@@ -45,7 +46,7 @@ class Guard:
             return await handler(request)
         if not self._is_our_name(request.headers.get("Host", "localhost")):
             return _refusal(403, "the Host header is not this broker's; add it to admin_hosts")
-        if _is_cross_site(request) and not _follows_a_link(request):
+        if _is_cross_site(request) and not (_follows_a_link(request) or _is_monitor(request)):
             return _refusal(403, "a page of another site may not make this request")
         if request.path != _STATUS and not await self.is_admin(request):
             response = _refusal(401, f"log in as a member of the group {ADMINS}")
@@ -55,7 +56,7 @@ class Guard:
 
     def _is_our_name(self, header: str) -> bool:
         """A page whose own name was pointed at this host must not reach it."""
-        host = header.rpartition(":")[0] if header.rpartition(":")[2].isdigit() else header
+        host = _without_port(header)
         try:
             ipaddress.ip_address(host.strip("[]"))
         except ValueError:
@@ -65,6 +66,31 @@ class Guard:
 
 async def add_safety_headers(request: web.Request, response: web.StreamResponse) -> None:
     response.headers.update(_SAFETY_HEADERS)
+
+
+def may_be_forged(request: web.Request) -> bool:
+    """Over plain HTTP a browser does not say which site's image or link caused a GET."""
+    vouched_for = "Sec-Fetch-Site" in request.headers or "Origin" in request.headers
+    return request.method == "GET" and _is_browser(request) and not vouched_for
+
+
+def _is_browser(request: web.Request) -> bool:
+    """A page cannot change this header without a preflight request, which is refused."""
+    return request.headers.get("User-Agent", "").startswith("Mozilla/")
+
+
+def _is_monitor(request: web.Request) -> bool:
+    """ActiveMQ's Jolokia demands an Origin, so scripts send one such as `http://localhost`."""
+    if not request.path.startswith(JOLOKIA) or "Sec-Fetch-Site" in request.headers:
+        return False
+    origin = _without_port(request.headers.get("Origin", "").rpartition("://")[2])
+    own = "localhost", "127.0.0.1", _without_port(request.headers.get("Host", "localhost"))
+    return origin in own and not _is_browser(request)
+
+
+def _without_port(address: str) -> str:
+    host, _, port = address.rpartition(":")
+    return host if port.isdigit() else address
 
 
 def _is_cross_site(request: web.Request) -> bool:

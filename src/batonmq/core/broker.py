@@ -139,6 +139,9 @@ class Broker:
             self.schedule.add(message, identity)
         else:
             self.store(message, route.targets(message, sender), identity)
+            for topic in route.topics:
+                if topic in self.destinations.topics:
+                    self.destinations.topics[topic] += 1
 
     def store(
         self,

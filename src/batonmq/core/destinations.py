@@ -42,6 +42,7 @@ class Route:
     queues: list[Queue]
     filtered: bool
     limited: bool
+    topics: list[Destination]  # Those it names, whose sends are counted.
     writers: set[User] = field(default_factory=set)  # Already found to be allowed.
 
     def targets(self, message: Message, sender: str | None) -> list[Queue]:
@@ -54,7 +55,7 @@ class Destinations:
     def __init__(self, broker: "Broker") -> None:
         self._broker = broker
         self.queues: dict[str, Queue] = {}
-        self.topics: dict[Destination, None] = {}
+        self.topics: dict[Destination, int] = {}  # Sends to each, under this master.
         self.temporary: dict[Destination, Session | None] = {}  # Owners; None in another group.
         self._fed_by: dict[str, dict[Queue, None]] = {}
         self._fed_by_wildcard: PatternIndex[Queue] = PatternIndex()
@@ -161,7 +162,7 @@ class Destinations:
             and len(self.topics) < MAX_LISTED_TOPICS
             and not (is_temporary(topic) or is_wildcard(topic))
         ):
-            self.topics[topic] = None
+            self.topics[topic] = 0
             self._broker.advisories.destination(topic, added=True)
 
     def add_temporary(self, destination: Destination, owner: "Session") -> None:
@@ -261,7 +262,8 @@ class Destinations:
             if self._broker.beyond is not None:
                 found |= dict.fromkeys(self._broker.beyond.outboxes(member))
         filtered = any(queue.accepts is not None for queue in found)
-        route = Route(list(found), filtered, any(queue.limited for queue in found))
+        topics = [member for member in named if member in self.topics]
+        route = Route(list(found), filtered, any(queue.limited for queue in found), topics)
         if len(self._routes) >= _MAX_CACHED_ROUTES:
             self.forget_routes()
         self._routes[destination] = route

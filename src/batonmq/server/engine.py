@@ -4,8 +4,10 @@ One commit is in flight at a time. Whatever connections do meanwhile forms the n
 """
 
 import asyncio
+from bisect import bisect_left
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from itertools import accumulate
 from typing import Final, NoReturn, Protocol, TypeVar
 
 from batonmq.core.broker import Broker
@@ -23,6 +25,7 @@ MAX_BATCH_BYTES: Final = 8 * 1024 * 1024  # Beyond it, sockets are not read unti
 _LAZY_BYTES: Final = 256 * 1024
 _LAZY_SECONDS: Final = 0.05  # With a tick, how long records that nobody waits for may wait.
 _RETRY_PERIOD: Final = 0.05
+_COMMIT_BOUNDS: Final = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5)
 
 T = TypeVar("T")
 
@@ -68,6 +71,7 @@ class Engine:
         self.accepting = True  # A handshake may end after its listener has closed.
         self.commits = 0
         self.commit_seconds = 0.0
+        self._commit_buckets = [0] * (len(_COMMIT_BOUNDS) + 1)
         self._loop = asyncio.get_running_loop()
         self._began = self._loop.time()
         self._turn_due = self._ended = False
@@ -99,6 +103,10 @@ class Engine:
         self.outlets[waiter] = None
         self.wake()
         await waiter.released.wait()
+
+    def commit_histogram(self) -> list[tuple[float, int]]:
+        """Bounds in seconds, and how many commits took no longer."""
+        return list(zip(_COMMIT_BOUNDS, accumulate(self._commit_buckets), strict=False))
 
     async def flush(self) -> None:
         """Commit everything, and tell the followers."""
@@ -181,7 +189,9 @@ class Engine:
                 began = self._loop.time()
                 await self._append(batch)
                 self.commits += 1
-                self.commit_seconds += self._loop.time() - began
+                took = self._loop.time() - began
+                self.commit_seconds += took
+                self._commit_buckets[bisect_left(_COMMIT_BOUNDS, took)] += 1
                 self.confirmed, self._batch = batch.end, None
                 self.wake()
                 self._release()

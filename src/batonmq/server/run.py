@@ -11,7 +11,6 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, TypeVar
 
 import uvloop
 from msgspec.structs import replace
@@ -21,24 +20,21 @@ from batonmq.admin.app import build_app
 from batonmq.admin.guard import Guard
 from batonmq.config.schema import Config
 from batonmq.core.access import Access
-from batonmq.core.broker import Broker
 from batonmq.ha.locker import Holder, Locker
 from batonmq.ha.lockers import make_locker
 from batonmq.ha.replication.wiring import replicate
 from batonmq.journal.base import Journal
 from batonmq.journal.stores import open_journal
-from batonmq.model.errors import BatonError, Refused
+from batonmq.model.errors import BatonError
 from batonmq.model.uri import hide_secrets
 from batonmq.server.admin_port import AdminPort
 from batonmq.server.listeners import Listeners
 from batonmq.server.logins import Logins
+from batonmq.server.managed import ManagedNode
 from batonmq.server.node import Node
-from batonmq.server.status import status_of
 from batonmq.server.tls import Certificates
 
 log = logging.getLogger(__name__)
-
-T = TypeVar("T")
 
 
 def run_broker(config: Config, reload: Callable[[], Config] | None = None) -> None:
@@ -78,31 +74,10 @@ class _Process:
         self._listeners = Listeners(config, me, self._logins, self._certificates)
         journal, locker = _journal_and_locker(config, me, self._certificates)
         self.node = Node(config, journal, locker, me, self._listeners, time.time)
-        self.board = self.node.board
-
-    def status(self, *, detailed: bool) -> dict[str, Any]:
-        return status_of(self.node, len(self._listeners.connections()), detailed=detailed)
-
-    async def hand_over(self) -> None:
-        await self.node.roles.hand_over()
-
-    async def promote(self) -> None:
-        self.node.roles.promote()
-
-    async def change(self, act: Callable[[Broker], T]) -> T:
-        if (engine := self.node.engine) is None:
-            raise Refused(f"this broker is not the master ({self.board.reason}); ask the master")
-        engine.wake()
-        outcome = act(engine.broker)
-        try:
-            async with asyncio.timeout(2 * self.node.config.ha.lease + 10):
-                await engine.durable()
-        except TimeoutError:
-            raise Refused("the change may not have been kept; check on the master") from None
-        return outcome
+        self._managed = ManagedNode(self.node, self._listeners, locker)
 
     def admin_port(self) -> AdminPort:
-        return AdminPort(build_app(self, self._guard), self._certificates)
+        return AdminPort(build_app(self._managed, self._guard), self._certificates)
 
     def reload(self, read: Callable[[], Config]) -> None:
         try:

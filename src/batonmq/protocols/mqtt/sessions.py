@@ -11,7 +11,7 @@ from msgspec import Struct
 from batonmq.core.access import User
 from batonmq.core.broker import Broker
 from batonmq.core.timers import Timer
-from batonmq.model.errors import InvalidClientId, NoRoom, quoted
+from batonmq.model.errors import InUse, InvalidClientId, NoRoom, quoted
 from batonmq.protocols.mqtt import subscriptions
 from batonmq.protocols.mqtt.shares import Shares
 from batonmq.protocols.mqtt.stored import key_for, pack, split_key, unpack
@@ -121,6 +121,15 @@ class Sessions:
         session.displace, session.subscriptions.online = None, False
         self._wills.client_lost(session.client_id, session.expiry)
         self._end_after(session, session.expiry)
+
+    def discard(self, client_id: str) -> None:
+        """For an operator: end a session whose client is not coming back."""
+        if (session := self._sessions.get(client_id)) is None:
+            return
+        if session.displace:
+            raise InUse(f"MQTT client {quoted(client_id)} is connected; stop it first")
+        self._end(session)
+        self._wills.session_discarded(client_id)
 
     def _forbidden(self, session: MqttSession, user: User) -> list[str]:
         allows, texts = self._broker.access.allows, session.subscriptions.by_text

@@ -1,0 +1,65 @@
+"""How long each queue's oldest message has waited. Only the message itself says when it came."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Final, NamedTuple
+from weakref import WeakKeyDictionary
+
+from batonmq.admin.managed import Managed, Master, NotMaster
+from batonmq.admin.pacing import paced
+from batonmq.core.queue import Queue, span_of
+from batonmq.core.reads import MAX_READ_BYTES
+from batonmq.core.tending import oldest_number
+
+READ_SECONDS: Final = 1.0  # For one request. The next goes on where it stopped.
+_READ_MESSAGES: Final = 128
+
+
+class _Head(NamedTuple):
+    number: int
+    since: int
+    is_exact: bool  # Until it has been read, `since` is when it was first seen at the head.
+
+
+class Ages:
+    def __init__(self, managed: Managed) -> None:
+        self._managed = managed
+        self._heads: WeakKeyDictionary[Queue, _Head] = WeakKeyDictionary()
+
+    async def of(self, keys: Sequence[str]) -> dict[str, float]:
+        """Seconds, for those of `keys` that are queues with messages. A standby gives none."""
+        if (engine := self._managed.engine) is None:
+            return {}
+        queues, now, held = engine.broker.destinations.queues, engine.broker.now, []
+        async for key in paced(keys):
+            queue = queues.get(key)
+            if queue is not None and (number := oldest_number(queue.backlog)) is not None:
+                if (head := self._heads.get(queue)) is None or head.number != number:
+                    self._heads[queue] = _Head(number, now, False)
+                held.append(queue)
+        with suppress(TimeoutError, NotMaster):
+            async with asyncio.timeout(READ_SECONDS):
+                await self._read(Master(self._managed), held)
+        now = int(time.time() * 1000)
+        return {q.key: max(now - self._heads[q].since, 0) / 1000 async for q in paced(held)}
+
+    async def _read(self, master: Master, queues: list[Queue]) -> None:
+        wanted: list[tuple[Queue, int]] = []
+        size = 0
+        async for queue in paced(queues):
+            head = self._heads[queue]
+            entry = None if head.is_exact else queue.backlog.find(head.number)
+            if entry and (length := span_of(entry)[1]) <= MAX_READ_BYTES:
+                wanted.append((queue, head.number))
+                size += length
+                if size >= MAX_READ_BYTES or len(wanted) == _READ_MESSAGES:
+                    await self._note(master, wanted)
+                    wanted, size = [], 0
+        await self._note(master, wanted)
+
+    async def _note(self, master: Master, wanted: list[tuple[Queue, int]]) -> None:
+        for (queue, number), message in zip(wanted, await master.read_all(wanted), strict=True):
+            if message is not None:
+                self._heads[queue] = _Head(number, message.timestamp, True)

@@ -1,0 +1,1 @@
+"""Jolokia: the HTTP protocol through which monitoring reads ActiveMQ's MBeans."""
