@@ -6,7 +6,7 @@ from batonmq.model.errors import Refused
 from tests.sim.clients import Consumer, Producer
 from tests.sim.group import LEASE, STORE, Group
 from tests.sim.replica_chaos import cut_off_from_peers, run_chaos
-from tests.sim.replicas import ReplicatedGroup, story
+from tests.sim.replicas import REPLICATION_PORT, Copyholder, ReplicatedGroup, story
 from tests.sim.seeds import seeds
 from tests.sim.workload import ORDERS, Workload
 from tests.sim.world import World
@@ -74,8 +74,9 @@ def test_a_clean_stop_of_either_broker_leaves_the_other_serving(rules):
 
 
 @pytest.mark.parametrize("rules", ALL_RULES)
-def test_the_role_is_kept_for_a_master_that_asks_for_that(rules):
-    with World(0) as world:
+@pytest.mark.parametrize("seed", seeds(4))
+def test_the_role_is_kept_for_a_master_that_asks_for_that(rules, seed):
+    with World(seed) as world:
         group = ReplicatedGroup(world, rules)
         for member in group.members:
             member.ha["failover_on_shutdown"] = False
@@ -212,6 +213,18 @@ def test_promotion_is_refused_if_nothing_could_be_confirmed():
         assert "min_copies" in standby.reason
         with pytest.raises(Refused, match="min_copies"):
             standby.node.roles.promote()
+
+
+def test_a_third_broker_cannot_pose_as_the_other_of_a_pair():
+    with World(0) as world:
+        group = ReplicatedGroup(world, "takeover")
+        master, standby = group.start()
+        third = Copyholder(group, "c")
+        third.replication["peers"] = (f"{master}:{REPLICATION_PORT}",)
+        third.start()
+        world.run(3 * LEASE)
+        assert "more than two brokers" in third.reason
+        assert group.is_in_sync() and standby.replica.copy.record.has_right
 
 
 def test_after_the_arbiter_loses_its_data_the_newest_copy_wins():

@@ -164,7 +164,7 @@ def test_twenty_stops_and_failbacks_under_load_lose_nothing(brokers):
     start_in_sync(members)
     chance = random.Random(8)
     with Traffic(brokers.url) as traffic:
-        for number in range(10):  # Each round is one stop and one failback.
+        for number in range(20):
             wait_until(lambda: wait_until_in_sync(members)[0] is a, "the failback")
             traffic.wait_for_more(20)
             a.signal(signal.SIGTERM)
@@ -314,3 +314,12 @@ def test_a_copied_store_is_refused_and_its_broker_ends(brokers):
     assert standby.wait() == 1 and "have the same store id" in standby.log()
     assert files_of(standby) == before
     assert texts(drain(master.url, "orders")) == ["once", "twice"]
+
+
+def test_a_store_that_another_broker_is_using_is_refused(brokers):
+    a, _ = replicas(brokers, "takeover")
+    alone = brokers.start("alone", store={"url": str(store_of(a))})
+    a.start()
+    assert a.wait() == 1 and "another broker is using the store" in a.log()
+    send(alone, "undisturbed")
+    assert not (store_of(a) / "replica.state").exists()

@@ -119,6 +119,7 @@ class _Supervisor:
         while not child.stderr.at_eof():
             with suppress(ValueError, OSError):  # A line beyond the limit, or a log that is full.
                 if line := await child.stderr.readline():
-                    sys.stderr.write(f"[{label}] {line.decode(errors='replace')}")
+                    mark = "" if line.startswith(b"{") else f"[{label}] "  # JSON names its broker.
+                    sys.stderr.write(mark + line.decode(errors="replace"))
                     sys.stderr.flush()
         return await child.wait()

@@ -32,6 +32,7 @@ from batonmq.journal.directory.reader import segment_sizes
 from batonmq.journal.directory.space import Space
 from batonmq.journal.directory.writer import DirectoryWriter
 from batonmq.journal.disk import Disk
+from batonmq.model.position import ORIGIN
 
 T = TypeVar("T")
 
@@ -64,6 +65,7 @@ class Copy:
         self.last_epoch = 0  # Likewise.
         self.installs = 0  # Raised before each change that readers must not see half of.
         self.rewound_to: int | None = None  # Batches after it were set aside. Readers clear it.
+        self.shortcut = ORIGIN  # The checkpoint that was installed. Likewise.
         self._archive = archive
         self._thread = disk.worker("copy")
         self._in_use: int | None = None
@@ -95,13 +97,19 @@ class Copy:
 
     async def reader(self) -> tuple[DirectoryJournal, int]:
         """A journal that may be trusted for as long as `installs` is the number returned."""
-        installs = await self.visit(lambda store: self.installs)
+        installs = self.installs
+        await self.visit(lambda store: None)  # Waits for an install, or finishes one that failed.
         journal = DirectoryJournal(self.path, disk=self.disk)
         await journal.open(create=False)
         return journal, installs
 
     async def install(self, wanted: Inventory, had: Contents) -> None:
-        await self.visit(partial(self._install, wanted, had))
+        common = common_end(had.history, wanted.history)
+        self.installs += 1
+        if common < had.end.position and (self.rewound_to is None or common < self.rewound_to):
+            self.rewound_to = common
+        self.shortcut = wanted.checkpoints[0].position if wanted.checkpoints else ORIGIN
+        await self.visit(partial(self._install, wanted, had, common))
 
     async def resume(self, installed: Inventory) -> Pen:
         """For a standby to append the master's next batches."""
@@ -146,10 +154,7 @@ class Copy:
         if self._in_use is None:
             self._in_use = store.open(_IN_USE, CREATE)
         if not self.disk.lock(self._in_use, shared=False):
-            raise StoreError(
-                f"another broker is using the store {self.path}; with [replication], give each "
-                "broker a store.url of its own"
-            )
+            raise _in_use(self.path)
 
     def _adopt(self, found: Record | None, keeps_right: bool, store: Store) -> None:
         """Account for what was done to the store while it was not part of a group."""
@@ -180,6 +185,8 @@ class Copy:
 
     def _survey(self, store: Store) -> Contents:
         self.last_epoch = newest_epoch(store)
+        if takeover.is_marker_held(store, self.last_epoch):
+            raise _in_use(self.path)
         seal = takeover.newest_seal(store, self.last_epoch + 1)
         end = takeover.find_end(store, seal)
         install.trim_torn(store, seal, end.position)
@@ -189,14 +196,10 @@ class Copy:
             seal, end, history, segment_sizes(store, seal), list_checkpoints(store, seal)
         )
 
-    def _install(self, wanted: Inventory, had: Contents, store: Store) -> None:
-        common = common_end(had.history, wanted.history)
+    def _install(self, wanted: Inventory, had: Contents, common: int, store: Store) -> None:
         if common < had.end.position:
             install.set_aside(store, had.seal, common, had.end.position)
         store.sync_directory(install.INCOMING)
-        self.installs += 1
-        if common < had.end.position:
-            self.rewound_to = min(common, common if self.rewound_to is None else self.rewound_to)
         record = replace(
             self.record,
             installing=wanted,
@@ -239,3 +242,10 @@ class Copy:
             self._pen = Pen(DirectoryWriter(store, space, appender, self._archive), appender)
             on_failure.pop_all()
             return self._pen
+
+
+def _in_use(path: str) -> StoreError:
+    return StoreError(
+        f"another broker is using the store {path}; with [replication], give each broker a "
+        "store.url of its own"
+    )

@@ -12,6 +12,7 @@ from batonmq.journal.directory.folder import Folder
 from batonmq.journal.directory.identity import Store, read_id
 from batonmq.journal.directory.layout import FileHeader, Kind
 from batonmq.journal.directory.reader import segment_sizes
+from batonmq.journal.directory.segment import SegmentFile
 from batonmq.model.position import offset_of, segment_of
 
 INCOMING: Final = "incoming"
@@ -28,8 +29,12 @@ def trim_torn(store: Store, seal: Seal, end: int) -> None:
     """What lies beyond the last whole batch has been reported, and need not be again."""
     store.remove(layout.segment_name(segment_of(end) + 1, seal.epoch))
     if end != seal.end.position:
-        with store.opened(seal.segment_name(segment_of(end)), os.O_RDWR) as file:
-            store.disk.truncate(file, offset_of(end))
+        name = seal.segment_name(segment_of(end))
+        with SegmentFile(store, name, store.id) as segment:
+            is_torn = not segment.is_blank_from(end)
+        if is_torn:
+            with store.opened(name, os.O_RDWR) as file:
+                store.disk.truncate(file, offset_of(end))
 
 
 def set_aside(store: Store, seal: Seal, common: int, end: int) -> None:

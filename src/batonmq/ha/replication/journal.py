@@ -9,7 +9,7 @@ from batonmq.ha.replication.replica import Replica
 from batonmq.journal.base import Checkpoint, Tail, Writer
 from batonmq.journal.directory import DirectoryJournal
 from batonmq.model.errors import BatonError
-from batonmq.model.position import Span
+from batonmq.model.position import ORIGIN, Span, segment_of
 
 T = TypeVar("T")
 
@@ -30,7 +30,7 @@ class ReplicatedJournal:
 
     async def checkpoints(self) -> list[Checkpoint]:
         found = await self._read(lambda local: local.checkpoints())
-        self._copy.rewound_to = None  # The caller is starting afresh.
+        self._copy.rewound_to, self._copy.shortcut = None, ORIGIN  # The caller is starting afresh.
         return found
 
     async def read_checkpoint(self, checkpoint: Checkpoint) -> AsyncIterator[bytes]:
@@ -69,6 +69,8 @@ class ReplicatedJournal:
     async def _follow(self, local: DirectoryJournal, after: int) -> Tail:
         if (common := self._copy.rewound_to) is not None and after > common:
             raise Rewritten("Batches that were read have been set aside.")
+        if segment_of(self._copy.shortcut) > segment_of(after) + 1:
+            raise Rewritten("Loading the master's checkpoint is quicker than reading on.")
         self._copy.rewound_to = None
         return await local.follow(after)
 

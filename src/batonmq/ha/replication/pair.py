@@ -96,7 +96,7 @@ class PairLocker:
 
     @property
     def defers(self) -> bool:
-        return self._last.state is LockState.RESERVED
+        return self._last.state is LockState.RESERVED and self._last.holder != self._me
 
     async def keep_looking(self) -> NoReturn:
         """Or a short reign, and the way it ended, could pass between two calls of `observe`."""

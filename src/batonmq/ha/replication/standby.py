@@ -95,7 +95,7 @@ class Standby:
         if self._pausers or self._is_leaving or me.leading:
             return None
         master = decisions.master_among(me, mesh.cards)
-        if master is None or (mesh.twin and not self.has_followed):
+        if master is None:
             return None
         return next(peer for peer in mesh.peers if peer.card is master), master
 
@@ -148,6 +148,7 @@ class Standby:
 
     async def _stream(self, stream: Link, files: Link, installed: Inventory, pen: Pen) -> None:
         self.is_streaming = self.has_followed = True
+        self._copy.newness = self._copy.newness._replace(used=True)
         self.trouble, self.confirmed, self._tidied = None, installed.confirmed, -1
         leaving = self._mesh.changed.until(lambda: self._is_leaving)
         await first_of(self._apply(stream, pen), self._mirror(files, installed, pen), leaving)
