@@ -21,9 +21,9 @@ from rich.padding import Padding
 from rich.spinner import Spinner
 from rich.table import Table
 
-from batonmq.cli.demo_load import BACKLOG, MESSAGE_SIZE, SENDERS, Load
 from batonmq.cli.demo_spark import land_in_parquet
 from batonmq.cli.processes import HOST, PATIENCE, BrokerProcess, free_port
+from batonmq.client.ledger import BACKLOG, MESSAGE_SIZE, SENDERS, Load
 from batonmq.config.schema import Ha
 from batonmq.model.errors import BatonError
 

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any, Final
 
 from rich.markup import escape
 
-from batonmq.cli.demo_load import QUEUE, body_of
 from batonmq.cli.pipeline import INSTALL_SPARK, has_spark
 from batonmq.client import AsyncClient
+from batonmq.client.ledger import QUEUE, body_of
 from batonmq.model.errors import BatonError
 from batonmq.spark.java import check_java
 
