@@ -81,8 +81,7 @@ class Member:
     async def _run(self, process):
         config = self.group.config_of(self)
         me = Holder(self.disk.unique(), self.name, host=self.name)
-        journal = self.group.open_journal(config, self.disk)
-        locker = self.group.open_locker(config, me, self.disk)
+        journal, locker = self.group.open_both(config, me, self.disk)
         doors = _Doors(config, me, _AnyLogin(), None)
         self.node = Node(config, journal, locker, me, doors, process.wall_clock)
         await self.node.run()
@@ -117,6 +116,9 @@ class Group:
             ha=Ha(lease=LEASE, **member.ha),
             policy=(Policy("queue://>,topic://>", max_deliveries=0),),
         )
+
+    def open_both(self, config, me, disk):
+        return self.open_journal(config, disk), self.open_locker(config, me, disk)
 
     def open_journal(self, config, disk):
         return DirectoryJournal(STORE, archive=config.store.archive, disk=disk)

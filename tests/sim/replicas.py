@@ -108,7 +108,6 @@ class ReplicatedGroup(Group):
         self.arbiter = Arbiter(world) if rules == "arbiter" else None
         self.confirmed = None  # The history up to the last confirmed batch, and its end.
         self._replication = replication
-        self._journals = {}
 
     def config_of(self, member):
         config = super().config_of(member)
@@ -124,16 +123,11 @@ class ReplicatedGroup(Group):
             replication=Replication(**settings | self._replication | member.replication),
         )
 
-    def open_journal(self, config, disk):
-        """The replica is built with the locker, since it needs the holder."""
-        self._journals[disk] = WatchedJournal.__new__(WatchedJournal)
-        return self._journals[disk]
-
-    def open_locker(self, config, me, disk):
+    def open_both(self, config, me, disk):
         register = self.arbiter and SimRegister(self.arbiter, me.name)
         replica = Replica(config, me, register, disk)
-        self._journals.pop(disk).__init__(replica, self)
-        return ReplicaLocker(replica, replica.pair or SimLocker(self.arbiter, me, LEASE))
+        lock = replica.pair or SimLocker(self.arbiter, me, LEASE)
+        return WatchedJournal(replica, self), ReplicaLocker(replica, lock)
 
     def dial_one_way(self):
         called, caller = self.members
