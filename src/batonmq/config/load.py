@@ -1,6 +1,7 @@
 """From a file to a checked `Config`. A reader for another format need only produce the tables."""
 
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Final
@@ -26,8 +27,8 @@ def load_config(
 
 
 def require(config: Config | None, findings: Findings) -> Config:
-    if config is None:
-        first, *others = findings.errors
+    if config is None or findings.lacking:
+        first, *others = findings.errors + findings.lacking
         more = f" (and {len(others)} more; `batonmq check` lists them)" if others else ""
         raise ConfigError(first + more)
     return config
@@ -39,20 +40,35 @@ def read_config(
     """Like `load_config`, but returns every finding. The config is None if one is an error."""
     file = None if path is None else config_file(path)
     findings = Findings(str(file or "the default configuration"))
+    placeholders = {**os.environ, **(defines or {})}
     try:
-        tables = {} if file is None else parse_toml(read_text(file))
+        tables = {} if file is None else _read_tables(file, placeholders, findings)
     except ConfigError as error:
         findings.error("", error)
         return None, findings
     if admin is not None:
         tables["admin"] = admin
+        findings.origins.pop("admin", None)
     base = Path.cwd() if file is None else file.absolute().parent
-    return build_config(tables, base, {**os.environ, **(defines or {})}, findings), findings
+    return build_config(tables, base, placeholders, findings), findings
+
+
+def _read_tables(file: Path, placeholders: Mapping[str, str], findings: Findings) -> dict[str, Any]:
+    text = read_text(file)
+    if not text.lstrip().startswith("<"):
+        return parse_toml(text)
+
+    from batonmq.config.activemq.reader import read_xml  # A TOML file need not wait for it.
+
+    return read_xml(text, file, placeholders, findings)
 
 
 def config_file(path: str | Path) -> Path:
     """An instance's directory stands for the file in it."""
-    return Path(path, INSTANCE_FILE) if os.path.isdir(path) else Path(path)
+    if not os.path.isdir(path):
+        return Path(re.sub("^xbean:(file:)?", "", str(path)))
+    files = [Path(path, name) for name in (INSTANCE_FILE, "conf/activemq.xml", "etc/broker.xml")]
+    return next(filter(os.path.exists, files), files[0])
 
 
 def build_config(
@@ -97,4 +113,5 @@ def _one_spelling(config: Config) -> Config:
         admin=parse_address(config.admin).address,
         acl=spelt(config.acl),
         policy=spelt(config.policy),
+        forward=spelt(config.forward),
     )

@@ -7,7 +7,9 @@ from msgspec import Struct, field
 from batonmq.config.units import GB, MB, Duration, Size
 from batonmq.model.uri import HIDDEN, hide_secrets
 
-SECRET_KEYS: Final = frozenset({"password", "password_hash", "key_password", "secret"})
+SECRET_KEYS: Final = frozenset(
+    {"password", "password_hash", "key_password", "ca_password", "secret"}
+)
 
 
 class Section(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -66,6 +68,7 @@ class Acl(Section, frozen=True):
     read: tuple[str, ...] = ()
     write: tuple[str, ...] = ()
     admin: tuple[str, ...] = ()
+    exclusive: bool = False  # Wider rules grant nothing on what this one covers.
 
 
 class Policy(Section, frozen=True):
@@ -79,6 +82,7 @@ class Policy(Section, frozen=True):
     dead_letter: str | None = None  # A queue; `{name}` is the source's name; "" discards.
     dead_letter_expired: bool | None = None
     dead_letter_non_persistent: bool | None = None
+    expiry_queue: str | None = None  # For expired messages, in place of `dead_letter`.
     max_size: Size | None = None  # 0 is no limit.
     max_messages: int | None = None  # 0 is no limit.
     when_full: Literal["wait", "refuse"] | None = None
@@ -89,6 +93,12 @@ class Policy(Section, frozen=True):
 class VirtualTopic(Section, frozen=True):
     topic: str = "VirtualTopic.>"
     prefix: str = "Consumer.*."
+
+
+class Forward(Section, frozen=True):
+    destination: str
+    to: tuple[str, ...]  # Queues. What they get is not forwarded again.
+    keep: bool = False  # The destination gets the message too.
 
 
 class Network(Section, frozen=True):
@@ -106,12 +116,13 @@ class Network(Section, frozen=True):
 
 
 class Tls(Section, frozen=True):
-    """PEM files. Once loaded, their paths are absolute."""
+    """PEM or PKCS12 files. Once loaded, their paths are absolute."""
 
     cert: str | None = None
     key: str | None = None  # Left out when `cert` holds the key too.
     key_password: str | None = None
     ca: str | None = None  # Vouches for client certificates.
+    ca_password: str | None = None
     admin: bool = False  # The admin port speaks HTTPS.
 
 
@@ -130,4 +141,6 @@ class Config(Section, frozen=True):
     users: tuple[User, ...] = ()
     acl: tuple[Acl, ...] = ()
     policy: tuple[Policy, ...] = ()
+    destinations: tuple[str, ...] = ()  # They exist from the start.
+    forward: tuple[Forward, ...] = ()
     virtual_topics: tuple[VirtualTopic, ...] = (VirtualTopic(),)

@@ -15,6 +15,7 @@ _ENCODINGS: Final = (  # UTF-32's little-endian mark begins with UTF-16's, so it
     ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
     ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
 )
+_WESTERN_XML = re.compile(rb"\s*<\?xml[^>]*(iso-8859-1[\"']|1252|latin-?1)", re.IGNORECASE)
 _REMEDIES: Final = (
     ("[\u201c\u201d\u2018\u2019]", "replace its curly quotes with straight ones"),
     ("[\u00a0\u200b\ufeff]", "it holds an invisible character, so type it again"),
@@ -24,7 +25,8 @@ _REMEDIES: Final = (
 )
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, fallback: str | None = None) -> str:
+    """What is not UTF-8 is read as its XML declaration says, or else as `fallback`."""
     try:
         with path.open("rb") as file:
             raw = file.read(MAX_FILE_SIZE + 1)
@@ -38,8 +40,12 @@ def read_text(path: Path) -> str:
     try:
         text = raw.decode(encoding)
     except UnicodeDecodeError as error:
-        line = raw.count(b"\n", 0, error.start) + 1
-        raise ConfigError(f"line {line} is not UTF-8; save the file as UTF-8") from None
+        if _WESTERN_XML.match(raw):
+            fallback = "cp1252"
+        if fallback is None:
+            line = raw.count(b"\n", 0, error.start) + 1
+            raise ConfigError(f"line {line} is not UTF-8; save the file as UTF-8") from None
+        text = raw.decode(fallback, "replace")
     if "\0" in text:
         raise ConfigError("it holds NUL bytes; save the file as UTF-8 text")
     return re.sub("\r+\n?", "\n", text).removesuffix("\x1a")
@@ -58,8 +64,6 @@ def parse_toml(text: str) -> dict[str, Any]:
 def _remedy(text: str, error: str) -> str:
     if error.startswith(("Cannot overwrite", "Cannot declare")):
         return "give each key and each [section] once"
-    if text.lstrip().startswith("<"):
-        return "this looks like XML, so write its settings as TOML"
     found = re.search(r"at line (\d+)", error)
     line = text.split("\n")[int(found[1]) - 1 if found else -1]
     remedies = (remedy for pattern, remedy in _REMEDIES if re.search(pattern, line))

@@ -3,12 +3,15 @@
 import math
 import os
 import re
+import ssl
 from collections.abc import Callable
 from typing import Final, TypeVar
 
+from batonmq.config import keystores
 from batonmq.config.errors import Findings
 from batonmq.config.listeners import Listener, parse_listener
 from batonmq.config.networks import MAX_TTL, parse_connector
+from batonmq.config.password_hashes import ARGON2_HASH, ARTEMIS_HASH
 from batonmq.config.replication import check_replication
 from batonmq.config.schema import Config, Ha, Network, Policy, Store
 from batonmq.config.store_urls import (
@@ -18,7 +21,15 @@ from batonmq.config.store_urls import (
     parse_etcd_url,
 )
 from batonmq.config.units import KB, format_duration, format_size
-from batonmq.model.destination import QUEUE, TOPIC, members, name_of, parse_destination
+from batonmq.model.destination import (
+    QUEUE,
+    TOPIC,
+    is_temporary,
+    is_wildcard,
+    members,
+    name_of,
+    parse_destination,
+)
 from batonmq.model.errors import BatonError, InvalidDestination, quoted
 from batonmq.model.uri import Uri, parse_address, shown
 
@@ -32,7 +43,6 @@ MIN_STORE_LIMIT: Final = 1 * KB
 
 _ANY_HOST: Final = ("0.0.0.0", "::")
 _URL = re.compile(r"jdbc:|.*://", re.IGNORECASE | re.DOTALL)
-_ARGON2_HASH = re.compile(r"\$argon2(id|i|d)\$(v=\d+\$)?m=\d+,t=\d+,p=\d+(\$[A-Za-z0-9+/]+){2}")
 
 
 def is_url(text: str) -> bool:
@@ -96,7 +106,10 @@ def _check_tls(config: Config, listeners: dict[str, Listener], findings: Finding
     secured = [key for key, listener in listeners.items() if listener.tls]
     if tls.cert is None and (secured or tls.admin):
         user = secured[0] if secured else "the admin port"
-        findings.error("tls.cert", f'missing, and {user} uses TLS; add cert = "broker.pem"')
+        if user in findings.origins:
+            findings.error(user, "uses TLS, and no keystore is named; name a PKCS12 one")
+        else:
+            findings.error("tls.cert", f'missing, and {user} uses TLS; add cert = "broker.pem"')
     for key, listener in listeners.items():
         if tls.ca is None and (listener.need_client_auth or listener.want_client_auth):
             findings.error(
@@ -105,7 +118,17 @@ def _check_tls(config: Config, listeners: dict[str, Listener], findings: Finding
     for key, path in (("cert", tls.cert), ("key", tls.key), ("ca", tls.ca)):
         if path is not None and not (os.path.isfile(path) and os.access(path, os.R_OK)):
             shown_path = "the text given" if "-----BEGIN" in path else quoted(path, 200)
-            findings.error(f"tls.{key}", f"cannot read {shown_path}; give a PEM file's path")
+            report = findings.lack if f"tls.{key}" in findings.origins else findings.error
+            report(f"tls.{key}", f"cannot read {shown_path}; give a PEM or PKCS12 file's path")
+    for key, path, password, load in (
+        ("cert", tls.cert, tls.key_password, keystores.load_identity),
+        ("ca", tls.ca, tls.ca_password, keystores.load_authorities),
+    ):
+        try:
+            if path is not None and os.path.isfile(path) and keystores.is_keystore(path):
+                load(ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), path, password)
+        except (BatonError, OSError) as error:
+            findings.error(f"tls.{key}", error)
 
 
 def check_settings(config: Config, findings: Findings) -> None:
@@ -120,6 +143,14 @@ def check_settings(config: Config, findings: Findings) -> None:
         _check_policy(policy, f"policy[{index}]", findings)
     for index, network in enumerate(config.network):
         _check_network(network, f"network[{index}]", findings)
+    for index, name in enumerate(config.destinations):
+        _parsed(_parse_lasting, name, f"destinations[{index}]", findings)
+    for index, forward in enumerate(config.forward):
+        _parsed(_parse_pattern, forward.destination, f"forward[{index}].destination", findings)
+        if not (forward.to or forward.keep):
+            findings.error(f"forward[{index}].to", "would drop every message; name a queue")
+        for name in forward.to:
+            _parsed(_parse_target, name, f"forward[{index}].to", findings)
     for index, virtual in enumerate(config.virtual_topics):
         key = f"virtual_topics[{index}]"
         _parsed(
@@ -208,7 +239,9 @@ def _check_users(config: Config, findings: Findings) -> None:
             findings.error(key, "needs either password or password_hash; give exactly one")
         elif user.password == "":
             findings.error(f"{key}.password", "is empty; give one, or check its placeholder")
-        elif user.password_hash is not None and not _ARGON2_HASH.fullmatch(user.password_hash):
+        elif user.password_hash is not None and not any(
+            form.fullmatch(user.password_hash) for form in (ARGON2_HASH, ARTEMIS_HASH)
+        ):
             findings.error(
                 f"{key}.password_hash", "is not an Argon2 hash; set it with `batonmq user passwd`"
             )
@@ -235,6 +268,19 @@ def _parse_pattern(text: str) -> str:
     return pattern
 
 
+def _parse_lasting(text: str) -> str:
+    name = parse_destination(text)
+    if "," in name or is_temporary(name) or is_wildcard(name):
+        raise InvalidDestination(f"{quoted(text)} is not one queue or topic; name one")
+    return name
+
+
+def _parse_target(text: str) -> str:
+    if not (queue := _parse_lasting(text)).startswith(QUEUE):
+        raise InvalidDestination(f"batonmq forwards only to queues, not {quoted(text)}; name one")
+    return queue
+
+
 def _check_network(network: Network, key: str, findings: Findings) -> None:
     _parsed(lambda uri: parse_connector(Network(uri=uri)), network.uri, f"{key}.uri", findings)
     if not 1 <= network.ttl <= MAX_TTL:
@@ -256,8 +302,9 @@ def _check_policy(policy: Policy, key: str, findings: Findings) -> None:
     multiplier = policy.redelivery_multiplier
     if multiplier is not None and not 1 <= multiplier < math.inf:
         findings.error(f"{key}.redelivery_multiplier", "must be 1 or more")
-    if policy.dead_letter:
-        _parsed(_parse_dead_letter, policy.dead_letter, f"{key}.dead_letter", findings)
+    for name in ("dead_letter", "expiry_queue"):
+        if queue := getattr(policy, name):
+            _parsed(_parse_dead_letter, queue, f"{key}.{name}", findings)
 
 
 def _parse_dead_letter(text: str) -> str:

@@ -60,7 +60,12 @@ class DeadLetters:
     def expire(self, queue: Queue, numbers: list[int]) -> None:
         """`numbers` must be taken."""
         queue.expired += len(numbers)
-        if queue.durable and queue.rules.dead_letter_expired and queue.rules.dead_letter:
+        rules = queue.rules
+        if (
+            queue.durable
+            and rules.dead_letter_expired
+            and (rules.dead_letter or rules.expiry_queue)
+        ):
             queue.fetch(numbers, partial(self._move, queue, Cause.EXPIRED, "it expired", False))
         else:
             queue.remove(numbers, Cause.EXPIRED)
@@ -79,7 +84,7 @@ class DeadLetters:
         self, queue: Queue, cause: Cause, reason: str, keep: bool, number: int, message: Message
     ) -> None:
         source = queue.source_of(message)
-        target = queue.rules.dead_letter_queue(source)
+        target = queue.rules.dead_letter_queue(source, expired=cause is Cause.EXPIRED)
         keep = keep or message.persistent or queue.rules.dead_letter_non_persistent
         if target is None or not keep or message.advisory is not None:
             queue.remove([number], cause if cause is Cause.EXPIRED else Cause.DISCARDED)

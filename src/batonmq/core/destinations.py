@@ -20,6 +20,7 @@ from batonmq.model.destination import (
     is_wildcard,
     members,
     name_of,
+    parse_destination,
 )
 from batonmq.model.errors import InUse, InvalidDestination, NoRoom, quoted
 from batonmq.model.message import Message
@@ -64,6 +65,11 @@ class Destinations:
     def restore(self) -> None:
         for declared in self._broker.state.declared.values():
             self._open_durable(declared)
+        for name in map(parse_destination, self._broker.config.destinations):
+            if is_topic(name):
+                self.mention(name)
+            else:
+                self.queue(name, unlimited=True)
 
     def route(
         self, destination: Destination, user: User | None = None, *, unlimited: bool = False
@@ -236,15 +242,29 @@ class Destinations:
         virtual_topics = self._broker.config.virtual_topics
         return any(covers(TOPIC + v.topic.removeprefix(TOPIC), topic) for v in virtual_topics)
 
-    def _check_write(self, user: User, destination: Destination) -> None:
+    def _forwarded(self, destination: Destination) -> list[Destination]:
+        """The members of a send, after `[[forward]]`."""
+        reached = []
         for member in members(destination):
+            rules = [
+                rule
+                for rule in self._broker.config.forward
+                if any(covers(p, member) for p in members(parse_destination(rule.destination)))
+            ]
+            if is_wildcard(member) or all(rule.keep for rule in rules):
+                reached.append(member)
+            reached += (parse_destination(target) for rule in rules for target in rule.to)
+        return reached
+
+    def _check_write(self, user: User, destination: Destination) -> None:
+        for member in dict.fromkeys(members(destination) + self._forwarded(destination)):
             self._broker.access.check(user, "write", member)
             for queue in self.subscribers(member) if is_topic(member) else ():
                 if queue.destination is not None:
                     self._broker.access.check(user, "write", queue.destination)
 
     def _find_route(self, destination: Destination, unlimited: bool) -> Route:
-        named = members(destination)
+        named = self._forwarded(destination)
         for member in named:
             self.require(member)
             if is_wildcard(member):

@@ -24,6 +24,7 @@ class Rules:
     dead_letter: str = "ActiveMQ.DLQ"
     dead_letter_expired: bool = True
     dead_letter_non_persistent: bool = False
+    expiry_queue: str = ""
     max_size: int = 0
     max_messages: int = 0
     when_full: str = "wait"
@@ -34,12 +35,13 @@ class Rules:
         growth = self.redelivery_multiplier ** min(max(deliveries - 1, 0), 64)
         return min(self.redelivery_delay * growth, self.max_redelivery_delay)
 
-    def dead_letter_queue(self, source: str) -> Destination | None:
-        if not self.dead_letter:
+    def dead_letter_queue(self, source: str, *, expired: bool = False) -> Destination | None:
+        template = (expired and self.expiry_queue) or self.dead_letter
+        if not template:
             return None
         # A subscription's topic may be a wildcard, which no queue can be named after.
         name = name_of(source).replace("*", "_").replace(">", "_")
-        queue = self.dead_letter.removeprefix(QUEUE).replace("{name}", name)
+        queue = template.removeprefix(QUEUE).replace("{name}", name)
         return Destination(QUEUE + queue[:MAX_NAME_LENGTH])
 
 
@@ -52,6 +54,7 @@ class Policies:
         ]
         self._policies = sorted(patterns, key=lambda each: _specificity(each[0]))
         templates = {Rules().dead_letter, *(policy.dead_letter or "" for policy in policies)}
+        templates |= {policy.expiry_queue or "" for policy in policies}
         self._dead_letter_names = [each.removeprefix(QUEUE) for each in templates if each]
 
     def rules_for(self, destination: str) -> Rules:

@@ -6,6 +6,7 @@ import ssl
 from collections.abc import Awaitable, Callable
 from typing import Final, NoReturn
 
+from batonmq.config import keystores
 from batonmq.config.listeners import Listener, parse_listener
 from batonmq.config.networks import Connector, parse_connector
 from batonmq.config.schema import Config, Tls
@@ -198,8 +199,10 @@ class _Outgoing:
 
 def _dialling_context(tls: Tls) -> ssl.SSLContext:
     """Trusts `tls.ca`, or else the system's authorities, and shows this broker's certificate."""
-    context = ssl.create_default_context(cafile=tls.ca)
-    if tls.cert is not None:
+    context = keystores.client_context(tls.ca, tls.ca_password)
+    if tls.cert is not None and keystores.is_keystore(tls.cert):
+        keystores.load_identity(context, tls.cert, tls.key_password)
+    elif tls.cert is not None:
         context.load_cert_chain(tls.cert, tls.key, tls.key_password or "")
     return context
 

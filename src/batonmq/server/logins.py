@@ -14,6 +14,7 @@ from argon2 import PasswordHasher
 from argon2.exceptions import InvalidHashError, VerificationError
 
 from batonmq.config import schema
+from batonmq.config.password_hashes import ARTEMIS_HASH, matches_artemis_hash
 from batonmq.core.access import ANONYMOUS, User
 from batonmq.model.errors import NoRoom, NotAllowed
 
@@ -121,6 +122,8 @@ class Logins:
 
 
 def _verify(password_hash: str, password: str) -> bool:
+    if found := ARTEMIS_HASH.fullmatch(password_hash):
+        return matches_artemis_hash(found, _encoded(password))
     try:
         return _HASHER.verify(_encoded(password_hash), _encoded(password))
     except (VerificationError, InvalidHashError):

@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Final
 
+from batonmq.config import keystores
 from batonmq.config.listeners import Listener
 from batonmq.config.schema import Config, Tls
 from batonmq.model.errors import BatonError, quoted
@@ -58,7 +59,7 @@ class Certificates:
         context.options |= ssl.OP_NO_RENEGOTIATION
         _load_identity(context, tls)
         if tls.ca and mode != ssl.CERT_NONE:
-            _load_authority(context, tls.ca)
+            _load_authority(context, tls.ca, tls.ca_password)
             context.verify_mode = mode
         return context
 
@@ -130,6 +131,8 @@ def _load_identity(context: ssl.SSLContext, tls: Tls) -> None:
     key = tls.key or tls.cert
     _check_readable("tls.cert", tls.cert)
     _check_readable("tls.key", key)
+    if keystores.is_keystore(tls.cert):
+        return keystores.load_identity(context, tls.cert, tls.key_password)
 
     def password() -> str:
         # Without this callback, OpenSSL would stop the broker to ask on the terminal.
@@ -151,8 +154,10 @@ def _load_identity(context: ssl.SSLContext, tls: Tls) -> None:
         ) from None
 
 
-def _load_authority(context: ssl.SSLContext, path: str) -> None:
+def _load_authority(context: ssl.SSLContext, path: str, password: str | None) -> None:
     _check_readable("tls.ca", path)
+    if keystores.is_keystore(path):
+        return keystores.load_authorities(context, path, password)
     try:
         context.load_verify_locations(path)
     except OSError:
