@@ -1,5 +1,6 @@
 """What a queue holds, as columns of numbers: under 40 bytes a message, and no object for any."""
 
+import sys
 from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
@@ -11,6 +12,7 @@ from batonmq.model.position import SEGMENT_SHIFT
 CHUNK_SIZE: Final = 1024
 NEVER: Final = 2**63 - 1
 MAX_COUNT: Final = 2**16 - 1
+_UPPER_HALF: Final = 1 if sys.byteorder == "little" else 0
 
 IN_MEMORY: Final = 0  # The position, and the segment, of a message that was never journaled.
 
@@ -53,6 +55,11 @@ class Chunk:
         self.soonest = NEVER  # No ready entry's deadline is earlier.
         self.segments: set[int] = set()  # No entry lies in any other.
         self.lent = False  # A checkpoint may be reading `positions` and `shares`.
+
+    def exact_segments(self) -> set[int]:
+        """A position's upper 32 bits are its segment. Slicing them out makes no object for each."""
+        segments = array("I", self.positions.tobytes())[_UPPER_HALF::2]
+        return set(segments[:1] if segments[1:] == segments[:-1] else segments)
 
     def squeeze(self) -> None:
         """Forget the entries that are gone. Indexes change."""
@@ -147,10 +154,11 @@ class Backlog:
         lane.firsts.append(chunk.numbers[0])
         chunk.live = len(chunk.status)
         self.count += chunk.live
-        self.size += sum(chunk.sizes)
-        segment = min(chunk.positions) >> SEGMENT_SHIFT
-        if segment == max(chunk.positions) >> SEGMENT_SHIFT:
-            self._charge(chunk, segment, sum(chunk.shares))
+        size = sum(chunk.sizes)
+        self.size += size
+        if len(segments := chunk.exact_segments()) == 1:
+            shares = size if chunk.shares == chunk.sizes else sum(chunk.shares)
+            self._charge(chunk, segments.pop(), shares)
         else:
             for position, share in zip(chunk.positions, chunk.shares, strict=True):
                 self._charge(chunk, position >> SEGMENT_SHIFT, share)

@@ -1,6 +1,6 @@
 """The state as the parts of a checkpoint, and back.
 
-`take_snapshot` copies a few bytes for each message and borrows the rest, so the loop barely
+`take_snapshot` copies only what deliveries change and borrows the rest, so the loop barely
 pauses. The parts are encoded later, on any thread, while the state moves on.
 """
 
@@ -12,7 +12,7 @@ from typing import Final, TypeAlias, TypeVar
 
 from msgspec import Struct, msgpack
 
-from batonmq.core.backlog import GONE, IN_MEMORY, READY, TAKEN, Chunk
+from batonmq.core.backlog import CHUNK_SIZE, GONE, IN_MEMORY, READY, TAKEN, Chunk
 from batonmq.core.identities import Identities
 from batonmq.core.records import Declared, EpochBegan, NewerFormat
 from batonmq.core.state import State
@@ -20,6 +20,9 @@ from batonmq.core.state import State
 SNAPSHOT_VERSION: Final = 1
 _ITEMS_PER_PART: Final = 4096
 _UNTAKE: Final = bytes.maketrans(bytes([TAKEN]), bytes([READY]))
+# Most chunks of a long backlog look like this, and need no copy.
+_ALL_READY: Final = bytes([READY]) * CHUNK_SIZE
+_UNDELIVERED: Final = array("H", [0]) * CHUNK_SIZE
 
 T = TypeVar("T")
 
@@ -69,6 +72,20 @@ class _Producers(_Part, tag=6):
     runs: list[tuple[str, tuple[int, ...]]]
 
 
+class _Borrowed(Struct, gc=False):
+    """A chunk as it was. Its columns may since have grown beyond `status`."""
+
+    queue: str
+    priority: int
+    status: bytes
+    numbers: "array[int]"
+    positions: "array[int]"
+    sizes: "array[int]"
+    shares: "array[int]"
+    counts: "array[int]"
+    deadlines: "array[int] | None"
+
+
 _AnyPart: TypeAlias = _Version | _Totals | _Queues | _Entries | _Notes | _Digests | _Producers
 _decode = msgpack.Decoder(_AnyPart).decode
 
@@ -91,8 +108,7 @@ def take_snapshot(state: State) -> Iterator[bytes]:
         for table, entries in notes.items():
             yield from (_Notes(table, some) for some in _in_parts(entries.items()))
         yield from identities
-        for chunk in chunks:
-            yield from chunk
+        yield from map(_entries, chunks)
 
     return map(msgpack.encode, parts())
 
@@ -143,29 +159,37 @@ def _identity_parts(identities: Identities) -> Iterator[_AnyPart]:
     return parts()
 
 
-def _borrow(queue: str, chunk: Chunk) -> Iterator[_Entries]:
+def _borrow(queue: str, chunk: Chunk) -> _Borrowed:
     # The other columns only grow, unless the chunk first copies them because it is lent.
     chunk.lent = True
-    status, counts, deadlines = bytes(chunk.status), chunk.counts[:], chunk.deadlines
-    numbers, positions, sizes, shares = chunk.numbers, chunk.positions, chunk.sizes, chunk.shares
+    return _Borrowed(
+        queue,
+        chunk.priority,
+        _ALL_READY if chunk.status == _ALL_READY else bytes(chunk.status),
+        chunk.numbers,
+        chunk.positions,
+        chunk.sizes,
+        chunk.shares,
+        _UNDELIVERED if chunk.counts == _UNDELIVERED else chunk.counts[:],
+        chunk.deadlines,
+    )
 
-    def part() -> Iterator[_Entries]:
-        def pack(column: "array[int]") -> bytes:
-            return _little_endian(column[: len(status)]).tobytes()
 
-        yield _Entries(
-            queue,
-            chunk.priority,
-            status.translate(_UNTAKE),
-            pack(numbers),
-            pack(positions),
-            pack(sizes),
-            pack(shares),
-            pack(counts),
-            None if deadlines is None else pack(deadlines),
-        )
+def _entries(chunk: _Borrowed) -> _Entries:
+    def pack(column: "array[int]") -> bytes:
+        return _little_endian(column[: len(chunk.status)]).tobytes()
 
-    return part()
+    return _Entries(
+        chunk.queue,
+        chunk.priority,
+        chunk.status.translate(_UNTAKE),
+        pack(chunk.numbers),
+        pack(chunk.positions),
+        pack(chunk.sizes),
+        pack(chunk.shares),
+        pack(chunk.counts),
+        None if chunk.deadlines is None else pack(chunk.deadlines),
+    )
 
 
 def _restore_chunk(part: _Entries) -> Chunk:
@@ -178,7 +202,7 @@ def _restore_chunk(part: _Entries) -> Chunk:
     chunk.counts = _little_endian(array("H", part.counts))
     if part.deadlines is not None:
         chunk.deadlines = _little_endian(array("q", part.deadlines))
-    if IN_MEMORY in chunk.positions:
+    if IN_MEMORY in chunk.exact_segments():
         for index, position in enumerate(chunk.positions):
             if position == IN_MEMORY:
                 chunk.status[index] = GONE

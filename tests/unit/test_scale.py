@@ -1,0 +1,32 @@
+from batonmq.core.backlog import CHUNK_SIZE
+from batonmq.core.records import Declared, Delivered, Removed, Stored
+from batonmq.core.snapshot import restore_part, take_snapshot
+from batonmq.core.state import State
+from batonmq.model.position import segment_start
+from tests.support.core import message
+
+
+def held(state):
+    entries = state.backlogs["q"].entries()
+    return [(chunk.numbers[index], chunk.counts[index]) for chunk, index in entries]
+
+
+def test_a_snapshot_of_full_chunks_ignores_what_happens_after_it():
+    state = State()
+    state.declare(Declared("q"))
+    for number in range(1, 3 * CHUNK_SIZE + 10):
+        position = segment_start(1 + number // 1500) + 100 * number
+        state.apply(Stored(number, ["q"], message("q", "x")), position, 100)
+    state.apply(Delivered("q", [1]), 0, 0)
+    state.apply(Removed("q", [CHUNK_SIZE + 1]), 0, 0)
+    expected, usage, parts = held(state), dict(state.usage), take_snapshot(state)
+
+    later = [2, CHUNK_SIZE + 2, 2 * CHUNK_SIZE + 2]
+    state.apply(Delivered("q", later), 0, 0)
+    state.apply(Removed("q", [number + 1 for number in later]), 0, 0)
+    state.apply(Stored(10**6, ["q"], message("q", "x")), segment_start(9), 100)
+
+    restored = State()
+    for part in parts:
+        restore_part(restored, part)
+    assert (held(restored), restored.usage) == (expected, usage)
