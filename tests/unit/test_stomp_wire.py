@@ -67,3 +67,16 @@ def test_a_size_is_judged_before_the_frame_ends(stream):
 def test_headers_have_a_limit_of_their_own():
     with pytest.raises(ProtocolError, match="headers exceed"):
         read_all([b"SEND\nk:" + b"x" * MAX_HEADER_BYTES])
+
+
+@pytest.mark.parametrize("counted", [True, False])
+@pytest.mark.parametrize("step", [65_521, 1 << 20, (3 << 20) + 30])
+def test_a_large_body_arrives_whole_and_within_the_limit(counted, step):
+    body = bytes(range(1, 256)) * 12_336
+    large = ("SEND", {"content-length": str(len(body))} if counted else {}, body)
+    frames = [large, ("SEND", {}, b"small"), large]
+    stream = b"".join(encode_frame(*frame) for frame in frames)
+    pieces = [stream[start : start + step] for start in range(0, len(stream), step)]
+    assert read_all(pieces, limit=len(body) + 100) == frames
+    with pytest.raises(ProtocolError, match="exceeds"):
+        read_all(pieces, limit=len(body))

@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 CONGESTED_BYTES: Final = 1024 * 1024  # Of output waiting for a commit or for the client to read.
 MAX_UNREAD_REPLIES: Final = 8 * 1024 * 1024  # Beyond it, a client must read before it is read.
 LINGER_SECONDS: Final = 5.0
+_TOO_LARGE_TO_JOIN: Final = 4 * 1024 * 1024  # Copying more would hold up the loop.
 _BEAT_COST: Final = 256  # In memory, of a few bytes that wait in the transport.
 
 _NOT_SPOKEN: Final = {
@@ -62,6 +63,7 @@ class Connection(asyncio.Protocol):
         self._gathered_size = 0
         self._when_sent: list[Callable[[], None]] = []
         self._sealed: tuple[list[bytes], list[Callable[[], None]]] = ([], [])
+        self._sealed_size = 0
         self._sealed_last = False
         self._unsent: list[Callable[[], None]] = []  # Their bytes are in the transport's buffer.
         self._unread_replies = 0
@@ -163,6 +165,7 @@ class Connection(asyncio.Protocol):
 
     def seal(self) -> None:
         self._sealed, self._sealed_last = (self._gathered, self._when_sent), self._closing
+        self._sealed_size = self._gathered_size
         self._gathered, self._when_sent, self._gathered_size = [], [], 0
 
     def release(self) -> None:
@@ -172,8 +175,8 @@ class Connection(asyncio.Protocol):
             return
         if pieces:
             if self._write_paused and self.congested:  # One huge delivery is not a flood.
-                self._unread_replies += min(sum(map(len, pieces)), 2 * CONGESTED_BYTES)
-            if self.listener.websocket:
+                self._unread_replies += min(self._sealed_size, 2 * CONGESTED_BYTES)
+            if self.listener.websocket or self._sealed_size > _TOO_LARGE_TO_JOIN:
                 transport.writelines(pieces)
             else:
                 transport.write(b"".join(pieces))

@@ -1,12 +1,14 @@
 """STOMP 1.0 to 1.2 frames, for the broker and the client alike."""
 
 import re
+from io import BytesIO
 from typing import Final, TypeAlias
 
 from batonmq.model.errors import ProtocolError, quoted
 
 MAX_HEADER_BYTES: Final = 128 * 1024
 MAX_HEADERS: Final = 1000
+_LARGE_BODY: Final = 1024 * 1024
 
 Frame: TypeAlias = tuple[str, dict[str, str], bytes]  # Command, headers, body.
 
@@ -27,6 +29,8 @@ class FrameReader:
         self._start = 0
         self._searched = 0  # Bytes after `_start` known to hold no terminator.
         self._head: tuple[str, dict[str, str], int, int] | None = None
+        # The start of a large body. Unlike a bytearray, this becomes bytes without a long copy.
+        self._large: BytesIO | None = None
 
     def feed(self, data: bytes) -> None:
         buffer = self._buffer
@@ -55,14 +59,27 @@ class FrameReader:
                 raise self._too_large()
         if end >= len(buffer):
             self._head, self._searched = head, end - start
+            if len(buffer) - start >= _LARGE_BODY:
+                self._set_aside(head)
             return None
         if buffer[end]:
             raise ProtocolError("a frame does not end where its content-length says; count bytes")
         body = buffer[start:end] if type(buffer) is bytes else bytes(memoryview(buffer)[start:end])
+        if (large := self._large) is not None:
+            large.write(body)
+            body, self._large = large.getvalue(), None
         self._head, self._searched, self._start = None, 0, end + 1
         if end + 1 == len(buffer):
             self._buffer, self._start = b"", 0  # An idle connection keeps no large buffer.
         return command, headers, body
+
+    def _set_aside(self, head: tuple[str, dict[str, str], int, int]) -> None:
+        """Move the body so far out of the buffer, and expect that much less."""
+        command, headers, length, room = head
+        large = self._large = self._large or BytesIO()
+        size = large.write(memoryview(self._buffer)[self._start :])
+        self._head = command, headers, length - size if length >= 0 else length, room - size
+        self._buffer, self._start, self._searched = b"", 0, 0
 
     def _read_head(self) -> tuple[str, dict[str, str], int, int] | None:
         buffer, start = self._buffer, self._start
