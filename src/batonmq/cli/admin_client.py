@@ -6,11 +6,13 @@ import json
 import ssl
 from dataclasses import dataclass, field
 from typing import Any, Final
+from urllib.parse import urlencode
 
 from batonmq.model.errors import BatonError, quoted
 from batonmq.model.uri import parse_address
 
 MAX_REPLY_SIZE: Final = 64 * 1024 * 1024
+_PAGE: Final = 1000
 
 
 class AdminUnreachable(BatonError):
@@ -24,9 +26,11 @@ class AdminClient:
     password: str | None = field(default=None, repr=False)
     tls: ssl.SSLContext | None = None
 
-    def call(self, method: str, path: str, timeout: float = 10) -> dict[str, Any]:
+    def call(
+        self, method: str, path: str, timeout: float = 10, given: object = None
+    ) -> dict[str, Any]:
         """The JSON that the broker answers with. A refusal is raised in the broker's words."""
-        code, body = self.request(method, path, timeout)
+        code, body = self.request(method, path, timeout, given)
         try:
             reply = json.loads(body)
         except (ValueError, RecursionError):
@@ -45,7 +49,19 @@ class AdminClient:
             raise BatonError(reply.get("error", f"{self.address} answered HTTP {code}"))
         return reply
 
-    def request(self, method: str, path: str, timeout: float = 10) -> tuple[int, bytes]:
+    def list_all(self, what: str, **query: str) -> list[dict[str, Any]]:
+        """Every page of one of the API's lists."""
+        rows, offset = [], 0
+        while offset is not None:
+            paging = urlencode({**query, "offset": offset, "limit": _PAGE})
+            page = self.call("GET", f"/api/v1/{what}?{paging}", 60)
+            rows += page["items"]
+            offset = page["next_offset"]
+        return rows
+
+    def request(
+        self, method: str, path: str, timeout: float = 10, given: object = None
+    ) -> tuple[int, bytes]:
         """The status code and the body. No proxy is used and no redirect followed."""
         uri = parse_address(self.address)
         connection = (
@@ -57,8 +73,9 @@ class AdminClient:
         if self.user is not None:
             login = f"{self.user}:{self.password or ''}".encode(errors="surrogateescape")
             headers["Authorization"] = f"Basic {base64.b64encode(login).decode()}"
+        body = json.dumps(given or {}).encode() if method == "POST" else None
         try:
-            connection.request(method, path, b"{}" if method == "POST" else None, headers)
+            connection.request(method, path, body, headers)
             response = connection.getresponse()
             return response.status, response.read(MAX_REPLY_SIZE)
         except ssl.SSLCertVerificationError as error:

@@ -20,17 +20,28 @@ COMMANDS: Final = {
     "Set up": {
         "create": ("create", "Write a new broker's configuration."),
         "check": ("check", "Validate a configuration without starting or connecting."),
+        "convert": ("convert", "Write an activemq.xml or a broker.xml as TOML."),
         "user": ("user", "Add, change or remove a login."),
         "migrate": ("migrate", "Move queued messages in from a live ActiveMQ."),
         "run": ("run", "Run a broker in the foreground."),
     },
     "Operate": {
         "status": ("status", "Show a broker's role and destinations."),
+        "bstat": ("mbeans", "Show a broker's attributes under ActiveMQ's names."),
+        "query": ("mbeans", "Show attributes of MBeans, such as Slave."),
         "handover": ("roles", "Pass the master role to a standby, in order."),
         "drill": ("drill", "Prove a failover on your own group, accounting for every message."),
         "promote": ("roles", "Force a standby to become the master."),
         "network": ("network", "Show bridges, or release what is held for a dead group."),
         "journal": ("journal", "Verify, dump, repair or back up a store."),
+    },
+    "Queues and messages": {
+        "dstat": ("destinations", "Show a table of queues and topics."),
+        "browse": ("messages", "Show or search a queue's messages."),
+        "purge": ("messages", "Discard a queue's messages."),
+        "move": ("messages", "Move messages to another queue."),
+        "retry": ("messages", "Send dead letters back to where they came from."),
+        "subscription": ("destinations", "List subscriptions, or remove an abandoned one."),
     },
     "Spark": {
         "cursor": ("cursor", "List Spark's cursors, or drop one and requeue what it holds."),
@@ -56,7 +67,7 @@ class _Commands(click.Group):
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for heading, group in COMMANDS.items():
             with formatter.section(heading):
-                formatter.write_dl([(f"{name:9}", row[1]) for name, row in group.items()])
+                formatter.write_dl([(f"{name:12}", row[1]) for name, row in group.items()])
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

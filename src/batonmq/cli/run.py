@@ -5,6 +5,7 @@ from functools import partial
 
 import click
 
+from batonmq.cli.logs import log_format_option, name_in_logs, set_up_logs
 from batonmq.cli.options import defines_option
 from batonmq.config.load import load_config, read_config, require
 from batonmq.model.errors import BatonError
@@ -23,12 +24,14 @@ log = logging.getLogger("batonmq")
     envvar="BATONMQ_LOG_LEVEL",
     show_default=True,
 )
+@log_format_option
 @click.option("--supervised", is_flag=True, hidden=True)
 def run(
     paths: tuple[str, ...],
     defines: dict[str, str],
     admin: str | None,
     log_level: str,
+    log_format: str,
     supervised: bool,
 ) -> None:
     """Run a broker in the foreground, until SIGTERM or Ctrl-C.
@@ -37,10 +40,7 @@ def run(
     listens on loopback and keeps its store in ./data. With several, each broker runs in a
     process of its own, which is started again if it dies.
     """
-    logging.basicConfig(
-        format="%(asctime)s.%(msecs)03d %(levelname)-7s %(message)s", datefmt="%Y-%m-%d %H:%M:%S"
-    )
-    log.setLevel(log_level.upper())
+    set_up_logs(log_level, log_format)
     if len(paths) > 1:
         if admin is not None:
             raise BatonError("--admin is for one broker; set `admin` in each file instead")
@@ -52,6 +52,7 @@ def run(
     config_path = paths[0] if paths else None
     loaded, findings = read_config(config_path, defines, admin)
     config = require(loaded, findings)
+    name_in_logs(config.name)
     for line in findings.ignored:
         log.info("%s", line)
     for line in findings.warnings:
