@@ -1,7 +1,6 @@
 """STOMP, MQTT and AMQP over WebSocket, with real clients and a real browser."""
 
 import http.server
-import shutil
 import threading
 from functools import partial
 from queue import Queue
@@ -9,23 +8,15 @@ from queue import Queue
 import paho.mqtt.client as paho
 import pytest
 import websocket
-from playwright.sync_api import sync_playwright
 from stompwire import Client as PlainStomp
 
 from tests.support.brokers import HOST, PATIENCE, Group
+from tests.support.chromium import chromium, new_page
 from tests.support.node import node_modules
 from tests.system.test_bad_input import peak_memory
 
 MB = 1024 * 1024
 CONNECT = "CONNECT\naccept-version:1.2\nhost:/\n\n\0"
-OFFLINE = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-    "--disable-quic",
-    "--no-first-run",
-    f"--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE {HOST}",
-]
 PAGE_SCRIPT = """(urls) => {
   let attempt = 0;
   window.got = [];
@@ -80,17 +71,12 @@ def page():
     """Chromium on a page from loopback, with stomp.js loaded."""
     bundles = node_modules() / "@stomp/stompjs/bundles"
     handler = partial(http.server.SimpleHTTPRequestHandler, directory=bundles)
-    chromium = shutil.which("chromium")
-    assert chromium, "install Debian's chromium"
-    with http.server.ThreadingHTTPServer((HOST, 0), handler) as site, sync_playwright() as driver:
+    with http.server.ThreadingHTTPServer((HOST, 0), handler) as site, chromium() as browser:
         threading.Thread(target=site.serve_forever, daemon=True).start()
-        browser = driver.chromium.launch(executable_path=chromium, args=OFFLINE)
-        page = browser.new_page()
-        page.set_default_timeout(1000 * PATIENCE)
+        page = new_page(browser)
         page.goto(f"http://{HOST}:{site.server_port}/")
         page.add_script_tag(url="stomp.umd.min.js")
         yield page
-        browser.close()
         site.shutdown()
 
 
