@@ -4,6 +4,7 @@ import json
 import subprocess
 from contextlib import contextmanager
 
+from batonmq.cli.admin_client import AdminClient
 from batonmq.cli.processes import COMMAND
 from tests.support.brokers import HOST, PATIENCE, Group, batonmq
 
@@ -36,8 +37,10 @@ def outcome(process):
 
 
 def test_it_hands_over_through_any_member_and_leaves_nothing_behind(brokers):
-    a, b = brokers.pair()
-    result = batonmq("drill", "--url", brokers.url, *admin_of(b), "--json")
+    a, b = brokers.pair(users=[{"name": "root", "password": "s3cret", "groups": ["admins"]}])
+    login = "--user", "root", "--password", "s3cret"
+    result = batonmq("drill", "--url", brokers.url, *admin_of(b), *login, "--json")
+    b.admin = AdminClient(b.admin.address, "root", "s3cret")
     assert result.returncode == 0, result
     report = json.loads(result.stdout)
     assert report["brokers"] == [f"{HOST}:{a.port}", f"{HOST}:{b.port}"]

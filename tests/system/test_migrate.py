@@ -206,6 +206,13 @@ def test_one_id_in_several_queues_reaches_each_of_them_once(activemq, target, na
     assert contents(target, f"{name}.x") == contents(target, f"{name}.y") == [b"both"]
 
 
+def test_it_owns_up_to_a_queue_with_a_wildcard_in_its_name(activemq, target, name):
+    wildcard = f"{name}.>"
+    put(activemq, wildcard, b"stuck")
+    queues = migrate(activemq, target, "--destination", wildcard, status=1)["queues"]
+    assert queues[wildcard]["remaining"] == 1 and "wildcard" in queues[wildcard]["problem"]
+
+
 def test_properties_that_activemq_ignored_neither_drop_nor_delay_a_message(activemq, target, name):
     ignored = {"_AMQ_DUPL_ID": "same", "AMQ_SCHEDULED_DELAY": 3_600_000}
     put(activemq, name, b"1", b"2", properties=encode_map(ignored))
@@ -260,16 +267,21 @@ def test_follow_picks_up_new_queues_and_finishes_on_a_signal(activemq, target, n
 
 def test_what_the_target_refuses_stays_at_the_source(activemq, brokers, tmp_path, name):
     authority = Authority(tmp_path / "ca")
-    allowed, forbidden, large = f"{name}.in.a", f"{name}.out", f"{name}.in.large"
+    allowed, forbidden, large, full = (
+        f"{name}.{end}" for end in ("in.a", "out", "in.large", "in.full")
+    )
     target = brokers.start(
         listen=["ssl?wireFormat.maxFrameSize=200000"],
         tls=authority.settings,
+        store={"full_wait": "1s"},
+        policy=[{"destination": f"queue://{full}", "max_messages": 3}],
         users=[{"name": "mover", "password": "s3cret", "groups": ["movers"]}],
         acl=[{"destination": f"queue://{name}.in.>", "read": ["movers"], "write": ["movers"]}],
     )
     plain_url, target.url = target.url, f"ssl://{HOST}:{target.ports['ssl']}"
     put(activemq, allowed, b"yes")
     put(activemq, forbidden, b"no")
+    put(activemq, full, *numbered(10))
     put(activemq, large, b"first", bytes(300_000), b"third")
     options = "--destination", f"{name}.>", "--to-ca", authority.ca, "--to-user", "mover"
 
@@ -279,6 +291,7 @@ def test_what_the_target_refuses_stays_at_the_source(activemq, brokers, tmp_path
     assert "--to" in refusal and "login" in refusal and "wr0ng" not in refusal
     assert "refused" in report["queues"][forbidden]["problem"]
     assert "maxFrameSize" in report["queues"][large]["problem"]
+    assert contents(activemq, full) == numbered(10)[3:]
     assert contents(activemq, forbidden) == [b"no"]
     assert contents(activemq, large) == [bytes(300_000), b"third"]
     with Client(plain_url, user="mover", password="s3cret") as client:

@@ -5,13 +5,12 @@ import logging
 import signal
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from ipaddress import ip_address
 from typing import Any, Final
 
 import click
 
-from batonmq.cli.admin_client import AdminClient
+from batonmq.cli.admin_client import AdminClient, AdminUnreachable
 from batonmq.cli.options import admin_options, json_option
 from batonmq.cli.output import print_json, printable, progress
 from batonmq.client.connection import uses_tls
@@ -85,18 +84,26 @@ def drill(admin: AdminClient, url: str, watch: bool, timeout: float, as_json: bo
 
 
 async def _run(exercise: Drill, admin: AdminClient | None) -> None:
-    async def invite() -> None:
-        master = printable(f"{exercise.master_name} at {exercise.load.connections[-1]}")
-        click.echo(f"Sending through {master}. Cause the fault now.", err=True)
+    old_master: AdminClient | None = None
 
-    fault = invite if admin is None else partial(asyncio.to_thread, _hand_over, admin, exercise)
-    work = asyncio.ensure_future(exercise.run(fault))
+    async def cause_fault() -> None:
+        nonlocal old_master
+        if admin is not None:
+            old_master = await asyncio.to_thread(_hand_over, admin, exercise)
+        else:
+            master = printable(f"{exercise.master_name} at {exercise.load.connections[-1]}")
+            click.echo(f"Sending through {master}. Cause the fault now.", err=True)
+
+    work = asyncio.ensure_future(exercise.run(cause_fault))
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(number, work.cancel)
     await work
+    with suppress(AdminUnreachable):
+        if old_master and old_master.call("GET", _STATUS)["role"] == "master":
+            exercise.unfinished = "the old master has the role again; see the standbys' logs"
 
 
-def _hand_over(member: AdminClient, exercise: Drill) -> None:
+def _hand_over(member: AdminClient, exercise: Drill) -> AdminClient:
     admin = _master_of(member)
     status = admin.call("GET", _STATUS)
     # The default --admin may well belong to another group, which must not be disturbed.
@@ -108,6 +115,7 @@ def _hand_over(member: AdminClient, exercise: Drill) -> None:
             "give --admin the admin port of a member of that group"
         )
     admin.call("POST", "/api/v1/handover", timeout=60)
+    return admin
 
 
 def _master_of(member: AdminClient) -> AdminClient:
@@ -127,7 +135,7 @@ def _master_of(member: AdminClient) -> AdminClient:
 def _report_of(exercise: Drill) -> dict[str, Any]:
     books = exercise.load.books
     return {
-        "passed": exercise.drained and books.balanced and not books.reordered,
+        "passed": not exercise.unfinished and books.balanced and not books.reordered,
         "unfinished": exercise.unfinished,
         "brokers": exercise.load.connections,
         "outage_seconds": round(books.outage, 3),

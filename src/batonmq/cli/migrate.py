@@ -22,7 +22,8 @@ from batonmq.model.errors import BatonError, quoted
 
 NEVER_MOVED: Final = (
     "Not moved, and not counted: durable topic subscriptions, scheduled messages that are not due "
-    "yet, temporary queues and open transactions."
+    "yet, temporary queues, open transactions, and what a consumer of virtual topics collects "
+    "under a wildcard."
 )
 HELD: Final = "held by other consumers, their message groups or an exclusive one; stop those"
 _SHOW_PERIOD: Final = 0.2

@@ -56,7 +56,7 @@ class Survey:
                 except Refused as refusal:
                     raise Refused(
                         f"the source announces no queues, and refused to show {quoted(pattern)}: "
-                        f"{refusal}; name the queues with --destination"
+                        f"{refusal}; grant that right, or name the queues with --destination"
                     ) from None
 
     async def count(self, name: str) -> int:
