@@ -20,6 +20,7 @@ from tests.support.stompload import stompload
 MESSAGES = 1_000_000
 PEER_SHARE = 5  # ActiveMQ gets a fifth as many, or filling it would take most of the run.
 PEER_BATCH = 25_000
+PEER_ACK_EVERY = 100
 HEAP = "1g"  # Less than the messages, so they cannot be passing through it whole.
 MB = 1024 * 1024
 
@@ -74,28 +75,31 @@ def land(spark, bench, broker, count):
 
 
 def drain_by_hand(spark, bench, peer, count):
-    """stomp.py receives while Spark writes the batch before, which is then acknowledged as one."""
-    destination, lake, frames = (
-        fill(peer.stomp_port, count),
-        str(bench.scratch()),
-        queue.SimpleQueue(),
-    )
-    batch_size = min(PEER_BATCH, count)
-    listener = stomp.ConnectionListener()
-    listener.on_message = frames.put
+    """stomp.py receives while Spark writes the batch before.
+
+    It acknowledges ahead of the write, which a crash would punish: ActiveMQ slows to a trickle
+    when a whole batch is left unacknowledged.
+    """
+    destination, lake = fill(peer.stomp_port, count), str(bench.scratch())
+    frames, received = queue.SimpleQueue(), itertools.count(1)
+
+    class Listener(stomp.ConnectionListener):
+        def on_message(self, frame):
+            frames.put(frame)
+            if next(received) % PEER_ACK_EVERY == 0:
+                connection.ack(frame.headers["ack"])
+
     began = time.monotonic()
     connection = stomp.Connection12([(HOST, peer.stomp_port)], auto_decode=False)
-    connection.set_listener("", listener)
+    connection.set_listener("", Listener())
     connection.connect(wait=True)
-    prefetch = {"activemq.prefetchSize": 2 * batch_size}
-    connection.subscribe(destination, "1", ack="client", headers=prefetch)
-    for done in range(0, count, batch_size):
-        batch = [frames.get(timeout=120) for _ in range(min(batch_size, count - done))]
+    connection.subscribe(destination, "1", ack="client", headers={"activemq.prefetchSize": 2000})
+    for done in range(0, count, PEER_BATCH):
+        batch = [frames.get(timeout=60) for _ in range(min(PEER_BATCH, count - done))]
         columns = {"value": [frame.body for frame in batch]}
         for header in ("message-id", "timestamp", "destination"):
             columns[header] = [frame.headers[header] for frame in batch]
         spark.createDataFrame(pa.table(columns)).write.parquet(lake, mode="append")
-        connection.ack(batch[-1].headers["ack"])
     seconds = time.monotonic() - began
     connection.disconnect()
     checked(spark, lake, count)

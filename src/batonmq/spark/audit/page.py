@@ -33,7 +33,7 @@ def page_of(report: Report) -> str:
 {_charts(report)}
 {"".join(map(_table, measures(report)))}
 <footer class="quiet">Made {moment(report.made)} UTC. Latency runs from enqueued to acknowledged.
-Non-persistent messages leave no trace in a journal.</footer></body></html>
+Messages kept only in memory are not seen.</footer></body></html>
 """
 
 
@@ -41,7 +41,7 @@ def _tiles(report: Report) -> str:
     stuck = sum(each.messages for each in report.stuck)
     tiles = (
         ("Messages", report.messages, ""),
-        ("Hand-overs matched", report.hand_overs, ""),
+        ("Hand-overs", report.hand_overs, ""),
         ("Waiting", report.waiting, ""),
         ("Stuck", stuck, "partial" if stuck else ""),
         ("Doubled", report.doubled, "bad" if report.doubled else "good"),

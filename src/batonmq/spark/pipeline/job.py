@@ -79,10 +79,11 @@ def run_pipeline(
             if (last := query.lastProgress) is None or last.batchId <= reported:
                 continue
             for step in query.recentProgress:
-                seen = step.observedMetrics.get(_COUNTS)
-                if step.batchId > reported and seen and seen["messages"]:
-                    reported, seconds = step.batchId, step.batchDuration / 1000
-                    report(Progress(reported, seen["messages"], seen["quarantined"], seconds))
+                if step.batchId > reported and (seen := step.observedMetrics.get(_COUNTS)):
+                    total, bad = seen.asDict().get("values", seen)  # Spark Connect wraps the row.
+                    reported = step.batchId
+                    if total:
+                        report(Progress(reported, total, bad, step.batchDuration / 1000))
         query.awaitTermination()  # Raises what ended it.
     finally:
         query.stop()
