@@ -1,9 +1,12 @@
+import asyncio
+
 from batonmq.core.backlog import CHUNK_SIZE
 from batonmq.core.records import Declared, Delivered, Removed, Stored
 from batonmq.core.snapshot import restore_part, take_snapshot
 from batonmq.core.state import State
 from batonmq.model.position import segment_start
 from tests.support.core import message
+from tests.support.directory_stores import ORDERS, leading
 
 
 def held(state):
@@ -30,3 +33,24 @@ def test_a_snapshot_of_full_chunks_ignores_what_happens_after_it():
     for part in parts:
         restore_part(restored, part)
     assert (held(restored), restored.usage) == (expected, usage)
+
+
+def test_the_ballast_outlasts_a_takeover_and_shrinks_with_the_journal(tmp_path):
+    async def ballast_size(master):
+        await master.writer.announce()
+        return (tmp_path / "ballast").stat().st_size
+
+    async def story():
+        async with leading(tmp_path) as master:
+            at_first = await ballast_size(master)
+            await master.commit(Stored(1, [], message(ORDERS, "x" * 12 * at_first)))
+            await master.checkpoint()
+            grown = await ballast_size(master)
+            assert grown > 2 * at_first
+        async with leading(tmp_path) as master:
+            assert await ballast_size(master) == grown
+            await master.checkpoint()
+            await master.delete_dead_segments()
+            assert await ballast_size(master) == at_first
+
+    asyncio.run(story())

@@ -32,7 +32,8 @@ class Space:
     def __init__(self, *, quiet: bool = False) -> None:
         self._quiet = quiet
         self.short = False
-        self.stored = 0  # The ballast grows with the journal, as checkpoints and compaction do.
+        # The ballast follows the journal's size, as the needs of checkpoints and compaction do.
+        self.stored: int | None = None
 
     def making_room(self, folder: Folder, write: Callable[[], T]) -> T:
         """Repeat `write` while it finds the disk full and there is ballast left."""
@@ -56,14 +57,16 @@ class Space:
             free = total = 8 * MAX_RESERVE
         reserve = min(MAX_RESERVE, total // 8)
         held = folder.size(BALLAST) or 0
-        wanted = min(reserve // 2, _SMALL_BALLAST), min(reserve, self.stored // 4)
-        missing = max(0, max(wanted) - held)
+        wanted = max(min(reserve // 2, _SMALL_BALLAST), min(reserve, (self.stored or 0) // 4))
+        missing = max(0, wanted - held)
         # More is asked for ending a shortage than for starting one, or it would flap.
         if free - missing < reserve + (reserve // 4 if self.short else 0):
             if free < reserve // 16 and not self.short:
                 _release_some_ballast(folder)  # NFS would tell us only by failing a sync.
             self._set_short(folder, True)
         else:
+            if self.stored is not None and held > 2 * wanted:
+                _cut_ballast(folder, wanted)
             self._set_short(folder, missing > 0 and not _grow_ballast(folder, held, missing))
 
     def _set_short(self, folder: Folder, short: bool) -> None:
@@ -78,9 +81,13 @@ def _release_some_ballast(folder: Folder) -> bool:
     held = folder.size(BALLAST)
     if not held:
         return False
-    with folder.opened(BALLAST, os.O_RDWR) as file:
-        folder.disk.truncate(file, max(0, held - max(held // 8, _SMALLEST_PIECE)))
+    _cut_ballast(folder, max(0, held - max(held // 8, _SMALLEST_PIECE)))
     return True
+
+
+def _cut_ballast(folder: Folder, size: int) -> None:
+    with folder.opened(BALLAST, os.O_RDWR) as file:
+        folder.disk.truncate(file, size)
 
 
 def _grow_ballast(folder: Folder, held: int, more: int) -> bool:
@@ -90,7 +97,7 @@ def _grow_ballast(folder: Folder, held: int, more: int) -> bool:
     except OSError as error:
         if not is_full(error):
             raise
-        with suppress(OSError), folder.opened(BALLAST, os.O_RDWR) as file:
-            folder.disk.truncate(file, held)
+        with suppress(OSError):
+            _cut_ballast(folder, held)
         return False
     return True

@@ -102,7 +102,10 @@ class DirectoryWriter:
         for old in layout.checkpoint_files(store.names(layout.CHECKPOINTS)):
             if old not in kept and old.epoch <= self.epoch:
                 store.remove(layout.checkpoint_name(old))
-        self._space.stored = sum(segment_sizes(store, self._seal).values())
+        self._measure()
+
+    def _measure(self) -> None:
+        self._space.stored = sum(segment_sizes(self._store, self._seal).values())
 
     def _making_room(self, write: Callable[[], None]) -> None:
         self._space.making_room(self._store, write)
@@ -119,6 +122,7 @@ class DirectoryWriter:
                     with Folder(self._store.disk, self._archive) as archive:
                         archive_segment(self._store, self._seal, number, archive)
             self._store.remove(self._seal.segment_name(number))
+        self._measure()
 
     def _first_unfinished(self) -> int:
         end = self._appender.confirmed.position
