@@ -79,7 +79,8 @@ def _changed(section: Section) -> dict[str, Any]:
     return {
         field.name: value
         for field in msgspec.structs.fields(section)
-        if (value := getattr(section, field.name)) != field.default or field.name in _ALWAYS_WRITTEN
+        if (value := getattr(section, field.name)) is not None
+        if value != field.default or field.name in _ALWAYS_WRITTEN
         if field.default_factory is msgspec.NODEFAULT or value != field.default_factory()
     }
 

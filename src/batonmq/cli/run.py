@@ -4,9 +4,11 @@ import logging
 from functools import partial
 
 import click
+from msgspec.structs import replace
 
 from batonmq.cli.logs import log_format_option, name_in_logs, set_up_logs
 from batonmq.cli.options import defines_option
+from batonmq.cli.spare_port import spare_address
 from batonmq.config.load import load_config, read_config, require
 from batonmq.model.errors import BatonError
 
@@ -36,9 +38,9 @@ def run(
 ) -> None:
     """Run a broker in the foreground, until SIGTERM or Ctrl-C.
 
-    CONFIG is a TOML file, or a directory written by `batonmq create`. With none, the broker
-    listens on loopback and keeps its store in ./data. With several, each broker runs in a
-    process of its own, which is started again if it dies.
+    CONFIG is a TOML file, an activemq.xml, a broker.xml, or a directory written by `batonmq
+    create`. With none, the broker listens on loopback and keeps its store in ./data. With
+    several, each broker runs in a process of its own, which is started again if it dies.
     """
     set_up_logs(log_level, log_format)
     if len(paths) > 1:
@@ -53,6 +55,10 @@ def run(
     loaded, findings = read_config(config_path, defines, admin)
     config = require(loaded, findings)
     name_in_logs(config.name)
+    is_xml = bool(findings.origins)
+    if is_xml and admin is None and (spare := spare_address(config.admin)) != config.admin:
+        findings.warn("", f"{config.admin} is in use, so the admin port is {spare}")
+        config = replace(config, admin=spare)
     for line in findings.ignored:
         log.info("%s", line)
     for line in findings.warnings:

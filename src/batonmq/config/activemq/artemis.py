@@ -21,6 +21,7 @@ from batonmq.model.uri import parse_options, parse_uri
 MAX_INCLUDES: Final = 64
 
 _OFFERED: Final = {"amqp", "stomp", "mqtt", "openwire"}
+_NATIVE: Final = {"core", "hornetq"}
 _OPTIONS: Final = {
     "needClientAuth": "needClientAuth",
     "wantClientAuth": "wantClientAuth",
@@ -52,6 +53,9 @@ def read_artemis(root: Node, draft: Draft) -> None:
         core.error("has no acceptor that another process can reach; add a tcp:// one")
     elif not any(node.peek("protocols") for node in core.peek("acceptor")):
         _warn_of_core(core)
+    for jms in root.all("jms"):  # As Artemis 1 declared them.
+        for node in jms.all("queue", "topic"):
+            draft.add("destinations", f"{node.key}://{node.require('name') or '?'}", node)
     read_security(core, draft, addresses, cluster.login)
     cluster.read()
     VERDICTS.pass_on(root)
@@ -95,7 +99,9 @@ def _read_store(core: Node, draft: Draft, instance: Path) -> None:
 
 
 def _read_acceptor(acceptor: Node, draft: Draft, cluster: Cluster, instance: Path) -> None:
-    text = "".join((acceptor.value() or "").split())
+    text = (acceptor.value() or "").strip()
+    if not text and acceptor.text:
+        return acceptor.settle()  # Its placeholder has been reported.
     if text.lower().startswith("vm:"):
         return acceptor.ignore("vm:// serves code inside Artemis's JVM")
     address, _, query = text.partition("?")
@@ -106,7 +112,9 @@ def _read_acceptor(acceptor: Node, draft: Draft, cluster: Cluster, instance: Pat
     for name, value in parse_options(query).items():
         acceptor.add(name, value)
     protocols = {name.lower() for name in acceptor.words("protocols")}
-    if protocols & {"core", "hornetq"} and not cluster.told_of_core:
+    for name in sorted(protocols - _OFFERED - _NATIVE):
+        acceptor.error(f"{quoted(name)} is no protocol; check its spelling")
+    if protocols & _NATIVE and not cluster.told_of_core:
         cluster.told_of_core = True
         _warn_of_core(acceptor)
     offered = protocols & _OFFERED

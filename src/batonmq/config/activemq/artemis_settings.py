@@ -17,7 +17,9 @@ _IGNORED: Final = {
         cluster-name coordination-id""",
     "all data is in the journal's directory": """bindings-directory paging-directory file-store
         large-messages-directory node-manager-lock-directory create-*-dir""",
-    "tunes Artemis's store": """journal-* page-size-bytes page-max-* page-sync-timeout
+    "tunes Artemis's store": """journal-type journal-buffer-* journal-compact-* journal-file-*
+        journal-device-block-size journal-lock-acquisition-timeout journal-max-* journal-min-files
+        journal-pool-files page-size-bytes page-max-* page-sync-timeout
         max-read-page-* prefetch-page-* read-whole-page purge-page-folders max-redelivery-records
         log-journal-write-rate large-message-sync persist-* id-cache-size *-table-name
         jdbc-driver-class-name jdbc-network-timeout jdbc-lock-renew-period jdbc-*-sync-period
@@ -61,7 +63,7 @@ _IGNORED: Final = {
         expiry-delay=-1 slow-consumer-threshold=-1 default-ring-size=-1 ring-size=-1
         retroactive-message-count=0 forward-when-no-consumers=false allow-direct-connections-only
         reject-empty-validated-user=false enable-ingress-timestamp=false slow-consumer-check-period
-        slow-consumer-policy slow-consumer-threshold-measurement-unit jms=""",
+        slow-consumer-policy slow-consumer-threshold-measurement-unit""",
     "bridges follow demand, and reconnect by themselves": """redistribution-delay retry-interval*
         max-retry-interval reconnect-attempts initial-connect-attempts check-period connection-ttl
         call-* *-window-size min-large-message-size notification-* broadcast-period local-bind-port
@@ -109,7 +111,7 @@ _REFUSED: Final = {
     "batonmq joins brokers only by cluster connections; use one, or convert the file without "
     "this and add a [[network]]": "bridge federation amqp-connection cluster-connection-uri",
     "batonmq does not redirect clients; give them a failover: URL": "connection-router router",
-    "batonmq routes without filters; let consumers use selectors": "filter",
+    "batonmq routes without filters; let consumers use selectors": "filter selector",
     "batonmq has no last-value, ring or non-destructive queues; remove it": """*last-value*
         *ring-size *non-destructive""",
     "batonmq cannot limit a queue's consumers; use exclusive consumers in clients": """
@@ -117,9 +119,8 @@ _REFUSED: Final = {
     "names are split at dots, and wildcards are always on; remove it": "delimiter routing-enabled",
     "masked passwords are not read; give them in clear, as by placeholders": "mask-password",
     "roles are not renamed; name the users' own roles in each permission": "role-mapping",
-    "logins are by password, from one domain; remove it": "securityDomain saslMechanisms saslLogin*",
+    "logins are by password, from one domain; remove it": "securityDomain sasl*",
     "revocation lists are not read; trust only current authorities": "crlPath",
-    "JMS queues are not read from here; declare them as <addresses>": "jms",
 }
 
 VERDICTS: Final = Verdicts(_IGNORED, _REPLACED, _REFUSED)

@@ -60,7 +60,9 @@ def _read_rights(plugin: Node, draft: Draft, guest_group: str | None) -> None:
 
     for entry in plugin.all("authorizationEntry"):
         rights = {right: groups(entry, right) for right in ("read", "write", "admin")}
-        for pattern in patterns_in(entry) or EVERYTHING:
+        if not (patterns := patterns_in(entry)):
+            entry.error('batonmq has no default entry; give it a queue or a topic, such as ">"')
+        for pattern in patterns:
             if is_temporary(pattern):
                 entry.warn("temporary destinations need no right here: only their owner reads them")
             else:

@@ -18,6 +18,7 @@ OVERRIDE_PREFIX: Final = "batonmq."
 
 _READERS: Final = {
     "beans": read_classic,
+    "blueprint": read_classic,
     "broker": read_classic,
     "configuration": read_artemis,
     "core": read_artemis,
