@@ -256,7 +256,7 @@ def test_a_lone_store_gains_a_standby_with_no_listeners_and_its_copy_runs_alone(
     assert alone.status()["messages"] == held and texts(drain(alone.url, "orders")) == ["old"]
 
 
-def test_tls_carries_the_stream_and_a_strange_authority_is_refused(brokers, tmp_path):
+def test_tls_refuses_a_strange_authority_and_takes_renewed_certificates(brokers, tmp_path):
     ours, strange = Authority(tmp_path / "ours"), Authority(tmp_path / "strange")
     members = replicas(brokers, "takeover", tls=True, settings={"tls": ours.settings})
     master, standby = start_in_sync(members)
@@ -267,6 +267,13 @@ def test_tls_carries_the_stream_and_a_strange_authority_is_refused(brokers, tmp_
     master.configure(tls=strange.settings)
     master.start()
     wait_for_reason(master, "TLS failed")
+
+    master.kill()
+    renewed = Authority(tmp_path / "ours")
+    standby.signal(signal.SIGHUP)
+    master.configure(tls=renewed.settings)
+    master.start()
+    wait_until_in_sync(members)
 
 
 def test_strangers_are_refused_by_name_and_no_store_is_changed(brokers):

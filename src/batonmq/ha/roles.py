@@ -121,7 +121,7 @@ class Roles:
                 await asyncio.sleep(RETRY_PERIOD)
 
     async def _follow(self) -> NoReturn:
-        follower, board = self.follower, self._board
+        follower = self.follower
         while True:
             before = follower.position, follower.epoch
             try:
@@ -132,9 +132,14 @@ class Roles:
                 follower.caught_up, follower.lag = False, None
             if before != (follower.position, follower.epoch):
                 self._moved_at = self._time()
-            board.epoch, board.lag = follower.epoch, None if self._may_be_stale else follower.lag
+            self._show_progress()
             idle = follower.caught_up or self._follow_trouble
             await asyncio.sleep(FOLLOW_PERIOD if idle else 0)
+
+    def _show_progress(self) -> None:
+        follower, board = self.follower, self._board
+        board.epoch = follower.epoch or board.epoch  # A new follower has read nothing yet.
+        board.lag = None if self._may_be_stale else follower.lag
 
     async def _await_lock(self) -> str | None:
         """Returns, with the reason, once the lock is ours."""
@@ -166,6 +171,7 @@ class Roles:
         vetting = self._vetting
         objection = await vetting.objection(has_master=held_by_other) if vetting else None
         self._may_be_stale = objection is not None and not (held_by_other and follower.lag)
+        self._show_progress()
         standing = Standing(
             self._me,
             follower.caught_up,
@@ -184,7 +190,7 @@ class Roles:
             if vetting:
                 vetting.overrule(standing.promoted)
             return decision.reason if await self._locker.acquire(seen) else None
-        ready = not objection and (follower.caught_up or (board.ready and _is_small(follower.lag)))
+        ready = not objection and _is_small(follower.lag) and (follower.caught_up or board.ready)
         offer = Offer.PREFERRED if self._wants_role_back else Offer.READY
         await self._locker.offer(offer if ready and self._config.listen else Offer.NONE)
         if self._follow_trouble:

@@ -30,7 +30,9 @@ log = logging.getLogger(__name__)
 
 
 class Contexts(NamedTuple):
-    server: ssl.SSLContext | None
+    """Each gives the newest, since certificates are renewed while a broker runs."""
+
+    server: Callable[[], ssl.SSLContext]
     client: Callable[[], ssl.SSLContext]
 
 
@@ -176,18 +178,26 @@ class Mesh:
         def accepted(link: Link) -> None:
             self.spawn(self._serve(link, None, answer))
 
+        context = self._tls and self._tls.server()
         try:
             self._server = await asyncio.get_running_loop().create_server(
-                lambda: Link(self._lease, accepted),
-                uri.host,
-                uri.port,
-                ssl=self._tls and self._tls.server,
+                lambda: Link(self._lease, accepted), uri.host, uri.port, ssl=context
             )
         except OSError as error:
             raise StoreError(
                 f"cannot listen on {uri.address} ({describe_failure(error)}); "
                 "free that port, or change replication.listen"
             ) from None
+        if self._tls:
+            self.spawn(self._listen_again_when_renewed(self._tls, context, uri, answer))
+
+    async def _listen_again_when_renewed(
+        self, tls: Contexts, context: ssl.SSLContext | None, uri: Uri, answer: Answer
+    ) -> None:
+        await self.changed.until(lambda: tls.server() is not context)
+        assert self._server is not None
+        self._server.close()
+        await self._listen(uri, answer)
 
     async def _connect(self, uri: Uri) -> Link:
         _, link = await asyncio.get_running_loop().create_connection(

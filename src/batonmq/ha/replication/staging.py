@@ -20,7 +20,7 @@ from batonmq.journal.directory.segment import SegmentFile
 from batonmq.journal.format import pack_end, pack_part
 from batonmq.model.position import SEGMENT_SHIFT, offset_of, segment_of
 
-CHUNK_SIZE: Final = 1 << 20
+CHUNK_SIZE: Final = 4 << 20  # Each costs a round trip and a sync.
 
 
 class Staging:

@@ -1,12 +1,13 @@
 """Builds the journal and the locker that a `[replication]` section asks for."""
 
+import os
 import ssl
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 
+from batonmq.config import keystores
 from batonmq.config.listeners import Listener, parse_listener
-from batonmq.config.schema import Config
-from batonmq.config.store_urls import TlsOptions
+from batonmq.config.schema import Config, Tls
 from batonmq.ha.locker import Holder
 from batonmq.ha.lockers import make_locker
 from batonmq.ha.replication.journal import ReplicatedJournal
@@ -15,7 +16,6 @@ from batonmq.ha.replication.mesh import Contexts
 from batonmq.ha.replication.registers import make_register
 from batonmq.ha.replication.replica import Replica
 from batonmq.journal.disk import Disk
-from batonmq.journal.sql.tls import client_context
 
 
 def replicate(
@@ -24,11 +24,23 @@ def replicate(
     assert config.replication is not None
     tls = None
     if config.replication.tls:
-        listen = config.replication.listen
-        server = server_context(parse_listener(f"ssl://{listen}")) if listen else None
-        trusted = TlsOptions("verify-full", ca=config.tls.ca or config.tls.cert)
-        tls = Contexts(server, partial(client_context, trusted))
+        uri = f"ssl://{config.replication.listen}"
+        tls = Contexts(
+            lambda: server_context(parse_listener(uri)), partial(_client_context, config.tls)
+        )
     register = make_register(config.ha.lock, config.ha.lease) if config.ha.lock else None
     replica = Replica(config, me, register, Disk(), tls)
     lock = replica.pair or make_locker(config, me)
     return ReplicatedJournal(replica), ReplicaLocker(replica, lock)
+
+
+def _client_context(tls: Tls) -> ssl.SSLContext:
+    path, password = (tls.ca, tls.ca_password) if tls.ca else (tls.cert, tls.key_password)
+    assert path is not None
+    return _trusting(path, password, os.stat(path).st_mtime_ns)
+
+
+@lru_cache(maxsize=1)
+def _trusting(path: str, password: str | None, changed_at: int) -> ssl.SSLContext:
+    """A peer that is down is dialled many times a second, and a keystore is slow to open."""
+    return keystores.client_context(path, password)
