@@ -11,6 +11,7 @@ from batonmq.client import Client
 from batonmq.model.errors import BatonError, NotAllowed
 from tests.support.brokers import HOST, free_port, wait_until
 from tests.support.certificates import Authority
+from tests.support.netns import own_network
 from tests.support.queues import drain, take, texts
 from tests.support.topologies import XmlBroker
 from tests.support.xml_files import artemis, classic
@@ -104,3 +105,31 @@ def test_one_file_started_twice_is_a_pair_with_two_admin_ports(brokers, tmp_path
     moved = wait_until(lambda: re.search(r"so the admin port is (\S+)", second.log()), "a new port")
     second.admin = AdminClient(moved[1])
     second.wait_for("standby")
+
+
+def test_a_replicated_artemis_pair_fails_over_and_back(brokers, tmp_path):
+    def broker(role, own, other):
+        inside = f"""<name>{role}</name><security-enabled>false</security-enabled>
+          <connectors><connector name="own">{own}</connector>
+            <connector name="other">{other}</connector></connectors>
+          <cluster-connections><cluster-connection name="c"><connector-ref>own</connector-ref>
+            <static-connectors><connector-ref>other</connector-ref></static-connectors>
+          </cluster-connection></cluster-connections>
+          <ha-policy><replication><{role}/></replication></ha-policy>"""
+        (tmp_path / role).mkdir()
+        file = artemis(tmp_path / role, inside, f'<acceptor name="a">{own}</acceptor>')
+        return XmlBroker(brokers, file).start()
+
+    with own_network():  # The replication port follows from the client port, so must be free.
+        first, second = f"tcp://{HOST}:10001", f"tcp://{HOST}:10002"
+        primary, backup = broker("primary", first, second), broker("backup", second, first)
+        primary.wait_for("master")
+        backup.wait_for("standby")
+        with Client(first) as client:
+            client.send("orders", "before")
+        primary.kill()
+        backup.wait_for("master")
+        with Client(second) as client:
+            client.send("orders", "after")
+        primary.start("master")
+        assert texts(drain(first, "orders")) == ["before", "after"]

@@ -184,7 +184,13 @@ def test_nothing_is_fetched_or_run(tmp_path, beside, cause):
 
 @pytest.mark.parametrize(
     "text",
-    ['<!DOCTYPE b [<!ENTITY x SYSTEM "other.xml">]><beans>&x;</beans>', "<a>" * 99, "<html/>", "<"],
+    [
+        '<!DOCTYPE b [<!ENTITY x SYSTEM "other.xml">]><beans>&x;</beans>',
+        "<a>" * 99,
+        "<html/>",
+        "",
+        "<",
+    ],
 )
 def test_entities_deep_nesting_and_other_documents_are_refused(tmp_path, text):
     (file := tmp_path / "odd.xml").write_text(text)

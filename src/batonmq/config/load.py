@@ -55,7 +55,7 @@ def read_config(
 
 def _read_tables(file: Path, placeholders: Mapping[str, str], findings: Findings) -> dict[str, Any]:
     text = read_text(file)
-    if not text.lstrip().startswith("<"):
+    if not text.lstrip().startswith("<") and file.suffix.lower() != ".xml":
         return parse_toml(text)
 
     from batonmq.config.activemq.reader import read_xml  # A TOML file need not wait for it.

@@ -43,7 +43,7 @@ def read_artemis(root: Node, draft: Draft) -> None:
     if core is None:
         root.error("holds no <core>; name the broker.xml that does")
         return
-    draft.set("name", core.get("name") or "localhost", core)
+    draft.set("name", core.get("name") or "localhost", next(iter(core.peek("name")), core))
     draft.set("virtual_topics", [])
     _read_store(core, draft, instance)
     cluster, addresses = Cluster(core, draft), Addresses(core, draft)

@@ -37,7 +37,7 @@ def read_classic(root: Node, draft: Draft) -> None:
         root.error("holds no <broker>; name the file that does")
         return
     name = broker.get("brokerName") or "localhost"
-    draft.set("name", name, broker)
+    draft.set("name", name, next(iter(broker.peek("brokerName")), broker))
     read_store(broker, root, draft, name)
     read_destinations(broker, draft)
     read_security(broker, draft)
