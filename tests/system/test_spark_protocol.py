@@ -12,6 +12,7 @@ from batonmq.spark.source.browse import BrowseReader
 from batonmq.spark.source.options import WrongOption
 from batonmq.wire.link.spark import Claim, Publish, Release, Stage
 from tests.support.brokers import Group, batonmq, wait_until
+from tests.support.certificates import Authority
 from tests.support.spark import Driver, Tasks, depth, drain, numbers_in, rows_of, send_numbers
 from tests.support.stompload import stompload
 
@@ -336,6 +337,39 @@ def test_logins_and_rights_are_checked(brokers):
     assert len(Driver(url, [], **login).batch()) == 3
     with pytest.raises(NotAllowed, match="another user's"):
         Driver(url, [], user="other", password="right", takeOver="true").batch()
+
+
+def test_claimed_messages_that_were_deleted_stop_a_read_unless_it_is_told_to_go_on(broker):
+    send_numbers(broker.url, "orders", range(3))
+    driver = Driver(broker.url, checkpoint := [])
+    driver.log()
+    broker.admin.call("POST", "/api/v1/destinations/delete", given={"destination": ORDERS})
+    with pytest.raises(Refused, match="failOnDataLoss"):
+        driver.read()
+    send_numbers(broker.url, "orders", [3])
+    lenient = Driver(broker.url, checkpoint, failOnDataLoss="false")
+    assert numbers_in(lenient.read() + lenient.run()) == [3]
+
+
+def test_a_frozen_master_only_delays_a_stream(brokers, monkeypatch):
+    monkeypatch.setattr(caller, "MAX_SILENCE", 3)
+    a, b = brokers.pair()
+    send_numbers(a.url, "orders", range(10))
+    driver = Driver(brokers.url, [], maxOffsetsPerTrigger=4)
+    first = driver.batch()
+    a.freeze()
+    assert numbers_in(first + driver.run()) == [*range(10)]
+    assert depth(b, ORDERS) == 0
+
+
+def test_tls_needs_the_brokers_authority(brokers, tmp_path):
+    authority = Authority(tmp_path / "tls")
+    broker = brokers.start(listen=["ssl"], tls={"cert": authority.cert, "key": authority.key})
+    send_numbers(broker.url, "orders", [1])
+    url = f"ssl://127.0.0.1:{broker.ports['ssl']}"
+    assert numbers_in(browse(url, ca=authority.ca)) == [1]
+    with pytest.raises(NotConnected, match="option ca"):
+        browse(url)
 
 
 def test_a_stopped_broker_is_named(broker):

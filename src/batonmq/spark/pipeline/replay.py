@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
+from batonmq.config.store_urls import is_database_url
 from batonmq.journal.base import StoreError
 from batonmq.model.destination import covers, members, parse_destination
 from batonmq.model.errors import BatonError
@@ -73,7 +74,7 @@ class Replay:
 
 
 def _history_at(place: str) -> History | None:
-    if "://" in place and not place.startswith(("postgres", "mysql", "mariadb", "jdbc:")):
+    if "://" in place and not is_database_url(place):
         return None
     try:
         return History.at(place)

@@ -4,7 +4,7 @@ import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
-from typing import Self, cast
+from typing import Final, Self, cast
 
 from batonmq.config.load import INSTANCE_FILE, load_config
 from batonmq.config.validate import is_url
@@ -25,6 +25,8 @@ from batonmq.journal.format import damage
 from batonmq.journal.stores import open_journal
 from batonmq.model.position import ORIGIN, segment_of, segment_start
 from batonmq.model.uri import shown
+
+_LOOKS: Final = 10
 
 
 @dataclass(frozen=True)
@@ -80,11 +82,7 @@ class History:
             end = segment_start(max(names) + 1)
             return Extent(self._archive_id(names[max(names)]), sorted(names), end, end)
         async with self.opened() as source:
-            while True:
-                with suppress(LeftBehind):  # The master deleted what we were looking at.
-                    kept = sorted(await source.segments())
-                    end, reach = await _ends(source, kept)
-                    break
+            kept, end, reach = await _kept(source)
             # Listed after the store, since a segment is archived before it is deleted.
             names = _archived(self.archive)
             if names and self._archive_id(names[max(names)]) != source.store_id:
@@ -128,6 +126,14 @@ def _archived(path: str | None) -> dict[int, str]:
     with reaching(path):
         files = sorted(segment_files(os.listdir(path)))
     return {number: os.path.basename(segment_name(number, epoch)) for number, epoch in files}
+
+
+async def _kept(source: Source) -> tuple[list[int], int, int]:
+    for _ in range(_LOOKS):
+        with suppress(LeftBehind):  # The master deleted what we were looking at.
+            segments = sorted(await source.segments())
+            return segments, *await _ends(source, segments)
+    raise StoreError("the end of the journal keeps vanishing; run `batonmq journal verify`")
 
 
 async def _ends(source: Source, segments: list[int]) -> tuple[int, int]:
