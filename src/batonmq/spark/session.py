@@ -63,9 +63,9 @@ def spark_session(cluster: Cluster, name: str) -> Iterator[SparkSession]:
             if log is not None:
                 log.seek(0)
             said = "" if log is None else log.read(100_000).decode(errors="replace")
-            raise BatonError(
-                f"Spark did not start: {explain(said + str(error))}; check --master and --conf"
-            ) from None
+            # If the JVM has exited, only its own last words say why.
+            cause = explain(said if _JAVA_ERROR.search(said) else str(error))
+            raise BatonError(f"Spark did not start: {cause}; check --master and --conf") from None
         try:
             with plain_errors():
                 yield spark

@@ -39,7 +39,7 @@ def findings(report: Report) -> Iterator[Table]:
             for step in report.trace
         ]
         headings = ["Time (UTC)", "Group", "Destination", "Event"]
-        yield Table("Where the message went", headings, steps, "These journals do not have it.")
+        yield Table("Where the message went", headings, steps, "No journal has that message.")
     if report.faults:
         faults = [
             [
