@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, Final
 
 from batonmq.core.access import ANONYMOUS
 from batonmq.core.advisories import is_advisory
+from batonmq.core.patterns import PatternIndex
 from batonmq.core.queue import Queue
 from batonmq.core.session import Session
 from batonmq.model.demand import Interest, Want
-from batonmq.model.destination import QUEUE, Destination, covers, is_temporary, is_wildcard
+from batonmq.model.destination import QUEUE, Destination, is_temporary, is_wildcard
 from batonmq.model.errors import InvalidSelector, NoRoom
 from batonmq.network.lane import Lane, LaneKey
 from batonmq.network.sending import Sender
@@ -42,7 +43,7 @@ class Forwarding:
         self.session = Session(self._broker, _NoClient(), ANONYMOUS, None, None)
         self.lanes: dict[Queue, dict[LaneKey, Lane]] = {}
         self.gathering: dict[Sender, None] = {}
-        self.congested: dict[Lane, Link] = {}
+        self.congested: dict[tuple[Lane, Link], None] = {}
         self.held: dict[Queue, tuple[str, Destination]] = {}  # Outboxes: for whom, and of what.
         self._used_before: dict[Queue, int] = {}
         for key in list(self._broker.destinations.queues):
@@ -60,10 +61,11 @@ class Forwarding:
             if topology.is_served(group, want, destination)
         }
         groups |= dict.fromkeys(self._always_to(destination))
-        return [self.outbox(group, destination) for group in groups]
+        is_barred = self._network.is_barred
+        return [self.outbox(g, destination) for g in groups if not is_barred(g, destination)]
 
     def outbox(self, group: str, destination: Destination) -> Queue:
-        destinations, key = self._broker.destinations, f"{OUTBOX_PREFIX}{group}/{destination}"
+        destinations, key = self._broker.destinations, _outbox_key(group, destination)
         queue = destinations.queues.get(key)
         if queue is None or queue not in self.held:
             queue = destinations.internal(key)
@@ -88,22 +90,27 @@ class Forwarding:
 
     def wants_changed(self, wants: Iterable[Want]) -> None:
         destinations = self._broker.destinations
-        for want in dict.fromkeys(wants):
-            pattern = want.pattern
-            if want.interest is not Interest.CONSUMER:
+        names: list[str] = []
+        wildcards: PatternIndex[None] | None = None
+        for interest, pattern in dict.fromkeys((want.interest, want.pattern) for want in wants):
+            if interest is not Interest.CONSUMER:
                 destinations.forget_routes()
                 if is_temporary(pattern):
-                    destinations.set_remote_temporary(pattern, exists=self._is_wanted(pattern))
+                    self._temporary_changed(pattern)
                 continue
             if destinations.virtual_topic_of(pattern) and self._is_wanted(pattern):
                 with suppress(NoRoom):
                     destinations.queue(pattern)  # It must exist to be fed.
-            if not is_wildcard(pattern):
-                queues = [destinations.queues[pattern]] if pattern in destinations.queues else []
+            if is_wildcard(pattern):
+                wildcards = wildcards or PatternIndex()
+                wildcards.add(pattern, None)
             else:
-                queues = [q for q in self._named_queues() if covers(pattern, q.key)]
-            for queue in queues:
-                self.aim(queue)
+                names.append(pattern)
+        if wildcards is not None:
+            names += (queue.key for queue in self._named_queues() if wildcards.covering(queue.key))
+        for name in dict.fromkeys(names):
+            if name in destinations.queues:
+                self.aim(destinations.queues[name])
 
     def paths_changed(self) -> None:
         topology = self._topology
@@ -142,10 +149,19 @@ class Forwarding:
         gathering, self.gathering = self.gathering, {}
         for sender in gathering:
             sender.flush()
-        for lane, link in list(self.congested.items()):
+        for lane, link in list(self.congested):
             if link.has_ended or not link.congested:
-                del self.congested[lane]
+                del self.congested[lane, link]
                 lane.refresh()
+
+    def _temporary_changed(self, destination: Destination) -> None:
+        """Its outboxes do not wait for a sweep, since a client may make one for each request."""
+        destinations, exists = self._broker.destinations, self._is_wanted(destination)
+        destinations.set_remote_temporary(destination, exists=exists)
+        for group in () if exists else self._topology.groups:
+            queue = destinations.queues.get(_outbox_key(group, destination))
+            if queue is not None and not queue.backlog.count:
+                self.remove_outbox(queue)
 
     def _plan(self, queue: Queue) -> _Plan:
         if queue.deleted or len(self._topology.groups) < 2:
@@ -184,7 +200,15 @@ class Forwarding:
     def _is_wanted(self, destination: Destination) -> bool:
         topology = self._topology
         wants = topology.exact.get(destination) or topology.wildcards.get(destination, {})
-        return any(topology.joins(topology.me, group, destination) for group, _ in wants)
+        return any(
+            topology.joins(topology.me, group, destination)
+            and not self._network.is_barred(group, destination)
+            for group, _ in wants
+        )
 
     def _named_queues(self) -> list[Queue]:
         return [q for key, q in self._broker.destinations.queues.items() if key.startswith(QUEUE)]
+
+
+def _outbox_key(group: str, destination: Destination) -> str:
+    return f"{OUTBOX_PREFIX}{group}/{destination}"

@@ -3,11 +3,17 @@
 import re
 from typing import TYPE_CHECKING, Final
 
-from batonmq.core.access import Action
 from batonmq.core.records import Cause
 from batonmq.core.session import Session
 from batonmq.model.demand import Interest
-from batonmq.model.destination import Destination, is_temporary, is_topic, parse_destination
+from batonmq.model.destination import (
+    KINDS,
+    Destination,
+    is_temporary,
+    is_topic,
+    members,
+    parse_destination,
+)
 from batonmq.model.errors import NotAllowed, ProtocolError, quoted
 from batonmq.protocols.base import Peer
 from batonmq.wire.link import bridge
@@ -37,6 +43,7 @@ class Link:
         self.inward = False
         self.inflows: dict[int, Inflow] = {}
         self.has_ended = False
+        session.check_rights = self._rights_changed
         peer.keep_alive(_PING, PING_SECONDS, PING_SECONDS)
 
     @property
@@ -78,12 +85,16 @@ class Link:
     def drop(self, reason: str) -> None:
         self._peer.drop(reason)
 
-    def check(self, action: Action, destination: Destination) -> None:
+    def may_read(self, destination: Destination) -> bool:
         """A group that dialled us has its user's rights. One that we chose to dial is trusted."""
-        if action == "write" and not self.inward:
+        session = self._session
+        return self.dialled or session.broker.access.allows(session.user, "read", destination)
+
+    def check_write(self, destination: Destination) -> None:
+        if not self.inward:
             raise NotAllowed("the bridge is one-way; make it duplex")
         if not self.dialled:
-            self._session.broker.access.check(self._session.user, action, destination)
+            self._session.broker.access.check(self._session.user, "write", destination)
 
     def handle(self, frame: Frame) -> None:
         network = self._network
@@ -111,6 +122,11 @@ class Link:
         if self.group:
             self._network.link_closed(self)
 
+    def _rights_changed(self) -> None:
+        self._network.paths_changed()
+        for flow in list(self.inflows.values()):
+            self._network.receiving.grant(flow)
+
     def _handle_answer(self, frame: bridge.Confirm | bridge.Credit | bridge.Mark) -> None:
         sender = self._network.senders[self.group]
         if sender.link is not self:
@@ -129,14 +145,17 @@ def _check_group(group: str, *names: str) -> None:
         raise ProtocolError(f"it named a group {quoted(group)}, which is no store id")
 
 
-def _check_pattern(pattern: Destination) -> None:
-    if parse_destination(pattern) != pattern or "," in pattern:
-        raise ProtocolError(f"it named the destination {quoted(pattern)}, which is unusable")
+def check_name(name: Destination, *, composite: bool = False) -> None:
+    """What `parse_destination` would trim is allowed, since an MQTT topic may end in a space."""
+    parse_destination(name)
+    parts = members(name)
+    if not all(part.startswith(KINDS) for part in parts) or (len(parts) > 1 and not composite):
+        raise ProtocolError(f"it named the destination {quoted(name)}, which is unusable")
 
 
 def _check_terms(terms: bridge.Terms) -> None:
     for pattern in terms.include + terms.exclude + terms.always:
-        _check_pattern(pattern)
+        check_name(pattern)
 
 
 def _check_advert(advert: bridge.Advert) -> None:
@@ -147,7 +166,7 @@ def _check_advert(advert: bridge.Advert) -> None:
         _check_group(edge.to)
         _check_terms(edge.terms)
     for want, count in advert.wants:
-        _check_pattern(want.pattern)
+        check_name(want.pattern)
         fits = (want.interest is Interest.OWNER) == is_temporary(want.pattern) and (
             want.interest is Interest.OWNER
             or (want.interest is Interest.CONSUMER) != is_topic(want.pattern)

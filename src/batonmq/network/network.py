@@ -11,7 +11,7 @@ from batonmq.core.queue import Queue
 from batonmq.core.records import Cause
 from batonmq.model.demand import Want
 from batonmq.model.destination import QUEUE, Destination
-from batonmq.model.errors import InUse, NotAllowed, ProtocolError, Refused, quoted
+from batonmq.model.errors import InUse, ProtocolError, Refused, quoted
 from batonmq.network.forwarding import Forwarding
 from batonmq.network.link import Link
 from batonmq.network.memory import Memory
@@ -39,6 +39,7 @@ class Network:
         self.received: Counter[str] = Counter()
         self.control_frames = self.control_bytes = 0
         self._rewiring = False
+        self._latest: dict[str, dict[str, Link]] = {}  # For each of `memory.bridges`, even if down.
         self.memory = Memory(broker.log)
         self.topology = Topology(broker.group)
         self.topology.groups[broker.group] = Known(broker.config.name, (broker.epoch, 0))
@@ -80,11 +81,19 @@ class Network:
         sender = self.senders.get(neighbour)
         if sender is None or sender.link is None or not sender.ready or not sender.link.outward:
             return None
-        try:
-            sender.link.check("read", destination)
-        except NotAllowed:
-            return None
-        return sender
+        return sender if sender.link.may_read(destination) else None
+
+    def is_barred(self, group: str, destination: Destination) -> bool:
+        """Whether every bridge toward `group` is known to lack the right to read.
+
+        What was kept for such a group could never leave, and would fill the store.
+        """
+        links = [
+            self._latest.get(neighbour, {}).get(key)
+            for neighbour in self.topology.ways_to(group, destination)
+            for key in self.memory.bridges.get(neighbour, ())
+        ]
+        return bool(links) and all(link and not link.may_read(destination) for link in links)
 
     def link_opened(self, link: Link) -> None:
         if link.group == self.broker.group:
@@ -94,6 +103,9 @@ class Network:
                 other.drop("its group has a new master")
         self.links[link] = None
         self.memory.set_bridge(link.group, link.key, link.outward)
+        latest = self._latest.get(link.group, {}) | {link.key: link}
+        kept = self.memory.bridges[link.group]
+        self._latest[link.group] = {key: each for key, each in latest.items() if key in kept}
         self._links_changed(link.group)
         log.info("a bridge with %s is up (%s)", link.title, direction_of(link))
 
@@ -138,6 +150,7 @@ class Network:
         for queue in outboxes:
             self.forwarding.remove_outbox(queue)
         del self.senders[group]
+        self._latest.pop(group, None)
         wants = self.topology.forget(group)
         for want in wants:
             self.memory.set_want(group, want, wanted=False)
@@ -231,7 +244,6 @@ class Network:
 
     def _sweep(self) -> None:
         self.forwarding.sweep()
-        self.paths_changed()  # Rights may have been reloaded.
         self.broker.timers.after(_SWEEP_SECONDS, self._sweep)
 
 

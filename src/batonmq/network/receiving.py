@@ -9,15 +9,15 @@ from msgspec import msgpack
 
 from batonmq.core.advisories import is_advisory
 from batonmq.core.queue import Queue
-from batonmq.model.destination import QUEUE, is_topic, is_wildcard, parse_destination
+from batonmq.model.destination import QUEUE, Destination, is_topic, is_wildcard
 from batonmq.model.errors import NoRoom, ProtocolError, Refused, quoted
 from batonmq.model.message import MAX_PRIORITY, Message, Travel
 from batonmq.model.values import decode_narrow
 from batonmq.network.lane import LaneKey
+from batonmq.network.link import Link, check_name
 from batonmq.wire.link.bridge import Batch, Confirm, Credit, Mark, Open
 
 if TYPE_CHECKING:
-    from batonmq.network.link import Link
     from batonmq.network.network import Network
 
 log = logging.getLogger(__name__)
@@ -34,7 +34,7 @@ _decode = msgpack.Decoder(Message, ext_hook=decode_narrow).decode
 
 @dataclass(eq=False)
 class Inflow:
-    link: "Link"
+    link: Link
     request: Open
     queue: Queue | None = None  # Unless it is for a topic or a temporary destination.
     received: int = 0
@@ -49,14 +49,14 @@ class Receiving:
         self.by_queue: dict[Queue, dict[Inflow, None]] = {}
         self._starved: dict[Inflow, None] = {}
 
-    def begin(self, link: "Link") -> None:
+    def begin(self, link: Link) -> None:
         self._carriers[link.group] = link
         self.end_flows(link)
         # Something to commit, since a deposed master's mark is stale and must not get out.
         self._broker.log.note(_FENCED, link.group, f"{link.id} {self._broker.next_tag()}".encode())
         link.send(Mark(self._last_batch(link.group)))
 
-    def link_closed(self, link: "Link") -> None:
+    def link_closed(self, link: Link) -> None:
         self.end_flows(link)
         if self._carriers.get(link.group) is link:
             del self._carriers[link.group]
@@ -64,13 +64,14 @@ class Receiving:
     def forget(self, group: str) -> None:
         self._broker.log.note(_FENCED, group, None)
 
-    def end_flows(self, link: "Link") -> None:
+    def end_flows(self, link: Link) -> None:
         for flow in list(link.inflows):
             self.close(link, flow)
 
-    def open(self, link: "Link", request: Open) -> None:
+    def open(self, link: Link, request: Open) -> None:
         name = request.destination
-        if parse_destination(name) != name or "," in name or is_advisory(name):
+        check_name(name)
+        if is_advisory(name):
             raise ProtocolError(f"it offered messages for {quoted(name)}, which cannot be bridged")
         if request.flow in link.inflows or len(link.inflows) >= MAX_FLOWS:
             raise ProtocolError(f"it opened a flow twice, or more than {MAX_FLOWS} of them")
@@ -81,12 +82,12 @@ class Receiving:
         flow = link.inflows[request.flow] = Inflow(link, request)
         self.grant(flow)
 
-    def close(self, link: "Link", flow_id: int) -> None:
+    def close(self, link: Link, flow_id: int) -> None:
         if (flow := link.inflows.pop(flow_id, None)) is not None:
             self._starved.pop(flow, None)
             self._unindex(flow)
 
-    def take(self, link: "Link", batch: Batch) -> None:
+    def take(self, link: Link, batch: Batch) -> None:
         if self._carriers.get(link.group) is not link:
             raise ProtocolError("its group has begun to send on another connection")
         if batch.number != self._last_batch(link.group) + 1:
@@ -134,8 +135,11 @@ class Receiving:
 
     def _spare(self, flow: Inflow) -> int:
         request, broker = flow.request, self._broker
-        flow.link.check("write", request.destination)
+        flow.link.check_write(request.destination)
         queues = self._queues_for(flow, None)
+        for queue in queues:
+            if queue.destination not in (None, request.destination):  # Fed by a virtual topic.
+                flow.link.check_write(Destination(queue.key))
         if broker.room.lacking(queues, moving=False):
             return 0
         window = WINDOW
@@ -166,7 +170,7 @@ class Receiving:
             self.by_queue.setdefault(flow.queue, {})[flow] = None
             return [flow.queue]
         if target != broker.group:
-            return [self._network.forwarding.outbox(target, name)]
+            return self._onward(target, name, message)
         if not is_topic(name):  # A reply is dropped if its requester has left.
             return [destinations.queues[name]] if name in destinations.queues else []
         queues = destinations.subscribers(name)
@@ -181,14 +185,23 @@ class Receiving:
             if queue.destination is None or not joins(origin, broker.group, queue.destination)
         ]
 
+    def _onward(self, target: str, name: Destination, message: Message | None) -> list[Queue]:
+        """What may never pass here is dropped, unless its first group has another way round."""
+        network, travel = self._network, message and message.travel
+        if network.is_barred(target, name) and not (
+            travel and network.topology.joins(travel.visited[0], target, name)
+        ):
+            return []
+        return [network.forwarding.outbox(target, name)]
+
     def _read(self, flow: Inflow, encoded: bytes) -> Message:
         try:
             message = _decode(encoded)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             raise ProtocolError(f"it sent a malformed message: {quoted(error)}") from None
         for name in (message.reply_to, message.original_destination):
-            if name is not None and parse_destination(name) != name:
-                raise ProtocolError(f"it sent a message that names {quoted(name)}")
+            if name is not None:
+                check_name(name, composite=True)
         if not (0 <= message.priority <= MAX_PRIORITY and 0 <= message.expires < 2**62):
             raise ProtocolError("it sent a message with an impossible priority or expiry")
         visited = message.travel.visited if message.travel else ()

@@ -8,6 +8,7 @@ from collections import deque
 from dataclasses import dataclass, field
 from typing import Final, TypeAlias
 
+from batonmq.core.patterns import PatternIndex
 from batonmq.model.demand import Interest, Want
 from batonmq.model.destination import Destination, covers, is_temporary, is_wildcard
 from batonmq.model.errors import ProtocolError
@@ -48,6 +49,7 @@ class Topology:
         # Other groups' wants, by pattern.
         self.exact: dict[Destination, dict[tuple[str, Want], None]] = {}
         self.wildcards: dict[Destination, dict[tuple[str, Want], None]] = {}
+        self._patterns: PatternIndex[Destination] = PatternIndex()  # The keys of `wildcards`.
         self._filters: list[Terms] = []
         self._inbound: dict[str, list[tuple[str, Edge]]] = {}
         self._paths: dict[object, Paths] = {}
@@ -93,9 +95,8 @@ class Topology:
     def wanting(self, destination: Destination) -> list[tuple[str, Want, int]]:
         """The other groups' wants that cover a destination, and how many clients share each."""
         found = list(self.exact.get(destination, ()))
-        for pattern, wants in self.wildcards.items():
-            if covers(pattern, destination):
-                found += wants
+        for pattern in self._patterns.covering(destination):
+            found += self.wildcards[pattern]
         return [(group, want, self.groups[group].wants[want]) for group, want in found]
 
     def next_hop(self, target: str, destination: Destination, *, any_ttl: bool) -> str | None:
@@ -103,8 +104,13 @@ class Topology:
         return self._paths_to(target, destination, True, any_ttl).get(self.me)
 
     def joins(self, origin: str, target: str, destination: Destination) -> bool:
-        """Over all bridges, whether up or down."""
+        """Over all bridges, whether up or down, and not through this group."""
         return origin in self._paths_to(target, destination, False, False)
+
+    def ways_to(self, target: str, destination: Destination) -> list[str]:
+        """Every neighbour by which messages could ever go."""
+        onward = self._paths_to(target, destination, False, True)
+        return [e.to for e in self.groups[self.me].edges if e.to == target or e.to in onward]
 
     def is_served(self, group: str, want: Want, destination: Destination) -> bool:
         """Durable subscribers and owners are worth keeping messages for while they are cut off."""
@@ -125,7 +131,8 @@ class Topology:
                         if edge.terms in closed:
                             continue
                         paths[source] = group
-                        frontier.append((source, distance + 1))
+                        if source != self.me:  # A neighbour's way back through here is no way.
+                            frontier.append((source, distance + 1))
             self._paths[key] = paths
         return self._paths[key]
 
@@ -139,10 +146,14 @@ class Topology:
         index = self.wildcards if is_wildcard(want.pattern) else self.exact
         if count > 0:
             index.setdefault(want.pattern, {})[group, want] = None
+            if index is self.wildcards:
+                self._patterns.add(want.pattern, want.pattern)
         else:
             del index[want.pattern][group, want]
             if not index[want.pattern]:
                 del index[want.pattern]
+                if index is self.wildcards:
+                    self._patterns.remove(want.pattern, want.pattern)
 
     def _rewire(self) -> None:
         self._paths, self._inbound = {}, {}
