@@ -154,6 +154,7 @@ def test_an_artemis_slave_takes_over_and_gives_the_role_back(brokers):
     assert "does not offer Artemis's Core" in master.log()
     with socket.create_connection((HOST, topology.ports[61616])) as core_client:
         core_client.sendall(b"ARTEMIS")
+        assert b"use OpenWire or AMQP" in core_client.recv(1000)
         wait_until(lambda: "it speaks Artemis Core" in master.log(), "the reason in the log")
 
 

@@ -3,6 +3,7 @@
 from typing import Final
 
 from batonmq.protocols.amqp.handler import AmqpHandler
+from batonmq.protocols.artemis import ArtemisRefusal
 from batonmq.protocols.base import Handler
 from batonmq.protocols.link.handler import LinkHandler
 from batonmq.protocols.mqtt.handler import MqttHandler
@@ -15,6 +16,7 @@ HANDLERS: Final[dict[str, type[Handler]]] = {
     "mqtt": MqttHandler,
     "amqp": AmqpHandler,
     "link": LinkHandler,
+    "artemis": ArtemisRefusal,
 }
 
 _OPENINGS: Final = {

@@ -22,11 +22,6 @@ LINGER_SECONDS: Final = 5.0
 _TOO_LARGE_TO_JOIN: Final = 4 * 1024 * 1024  # Copying more would hold up the loop.
 _BEAT_COST: Final = 256  # In memory, of a few bytes that wait in the transport.
 
-_NOT_SPOKEN: Final = {
-    "tls": "it began a TLS handshake on a listener without TLS; use an ssl:// listener",
-    "artemis": "it speaks Artemis Core, which batonmq does not offer; use OpenWire or AMQP",
-}
-
 
 class Gate(Protocol):
     """The listener that a connection came in by."""
@@ -232,8 +227,8 @@ class Connection(asyncio.Protocol):
         if self.protocol is None:
             self._early += data
             return None
-        if self.protocol not in HANDLERS:
-            raise ProtocolError(_NOT_SPOKEN.get(self.protocol, f"{self.protocol} is not offered"))
+        if self.protocol == "tls":
+            raise ProtocolError("it began TLS on a listener without it; use an ssl:// listener")
         self.handler = HANDLERS[self.protocol](self._engine.broker, self)
         return self.handler
 
