@@ -32,6 +32,7 @@ class Room:
         self.store_full = False
         self.freed = False  # Something has changed that may let a held send through.
         self.lines: dict[HeldSends, None] = {}
+        self.leeway = 0  # How many more bytes copies may add to a full disk.
 
     @property
     def shortage(self) -> str | None:
@@ -40,6 +41,11 @@ class Room:
         if self.store_full:
             return "the store has reached store.limit; consume messages, or raise the limit"
         return None
+
+    @property
+    def may_copy(self) -> bool:
+        """Whether the broker may move messages by itself. A full disk's reserve is for acks."""
+        return not self.disk_full or self._broker.log.size < self.leeway
 
     def lacking(self, queues: list[Queue], *, moving: bool, stored: bool = True) -> str | None:
         """Why these queues cannot take a message now.

@@ -24,7 +24,8 @@ _DELAY: Final = "AMQ_SCHEDULED_DELAY"
 _PERIOD: Final = "AMQ_SCHEDULED_PERIOD"
 _REPEAT: Final = "AMQ_SCHEDULED_REPEAT"
 _CRON: Final = "AMQ_SCHEDULED_CRON"
-_KEYS: Final = frozenset({_DELAY, _PERIOD, _REPEAT, _CRON})
+_LEFT: Final = "AMQ_SCHEDULED_REPEATS_LEFT"  # The broker's own count, since cron starts it afresh.
+_KEYS: Final = frozenset({_DELAY, _PERIOD, _REPEAT, _CRON, _LEFT})
 _MAX_WAIT_MS: Final = 100 * 365 * 24 * 3600 * 1000
 _FOR_EVER: Final = -1
 _RETRY_SECONDS: Final = 10
@@ -35,6 +36,7 @@ class _Plan:
     delay: int
     period: int
     repeat: int  # Deliveries after the first.
+    left: int
     cron: str | None
 
 
@@ -67,11 +69,18 @@ class Schedule:
         properties.pop(DUPLICATE_ID, None)
         properties["scheduledJobId"] = job.id
         # Time to live counts from each delivery, as on ActiveMQ.
-        expires = job.expires and broker.now + min(job.expires - job.timestamp, _MAX_WAIT_MS)
+        expires = job.expires and broker.now + min(
+            max(job.expires - job.timestamp, 0), _MAX_WAIT_MS
+        )
         message = replace(job, id="", timestamp=0, expires=expires, properties=properties)
         broker.stamp(message)
         try:
-            broker.publish(message, broker.destinations.route(message.destination))
+            route = broker.destinations.route(message.destination)
+            # A single delivery only moves the message, but repeats could fill anything.
+            repeats = plan.repeat or plan.cron
+            if not broker.room.may_copy or (repeats and broker.lacking(message, route)):
+                raise NoRoom
+            broker.publish(message, route)
         except NoRoom:
             broker.timers.after(_RETRY_SECONDS, lambda: queue.put_back(number))
             return
@@ -79,13 +88,14 @@ class Schedule:
             queue.remove([number], Cause.DISCARDED)
             return
         queue.remove([number], Cause.RELEASED)
-        if plan.cron is not None and not plan.repeat:
-            if due := _next_cron(plan.cron, broker.now):
-                self._hold(job, due + plan.delay)
-        elif plan.repeat:
-            repeat = plan.repeat if plan.repeat == _FOR_EVER else plan.repeat - 1
-            again = replace(job, properties=job.properties | {_REPEAT: repeat})
-            self._hold(again, broker.now + plan.period)
+        if plan.left:
+            left = plan.left if plan.left == _FOR_EVER else plan.left - 1
+            due = broker.now + plan.period
+        elif plan.cron is not None and (start := _next_cron(plan.cron, broker.now)):
+            left, due = plan.repeat, start + plan.delay
+        else:
+            return
+        self._hold(replace(job, properties=job.properties | {_LEFT: left}), due)
 
 
 def _plan_of(message: Message) -> _Plan:
@@ -94,6 +104,7 @@ def _plan_of(message: Message) -> _Plan:
         _number(message, _DELAY, 0),
         _number(message, _PERIOD, 0),
         _number(message, _REPEAT, _FOR_EVER),
+        _number(message, _LEFT if _LEFT in message.properties else _REPEAT, _FOR_EVER),
         str(cron) if cron else None,
     )
 

@@ -16,6 +16,10 @@ from batonmq.model.position import ORIGIN, Span, offset_of, segment_of
 MAX_SEGMENT_SIZE: Final = 32 * 1024 * 1024
 MIN_SEGMENT_SIZE: Final = 4096
 _MAX_COMPACTED_AT_ONCE: Final = 32
+_FEW_RECORDS: Final = 200_000  # Replayed in about half a second.
+_CHECKPOINT_BYTES_PER_RECORD: Final = 256  # What it is worth writing to spare a record's replay.
+_LEAST_LEEWAY: Final = 64 * 1024
+_MOST_LEEWAY: Final = 16 * 1024 * 1024
 
 
 def segment_size_for(store_limit: int) -> int:
@@ -39,7 +43,9 @@ class Upkeep:
         self.segments = segments  # The size of each that is kept.
         self.size = sum(segments.values())
         self._checkpoints = [ORIGIN, ORIGIN, *sorted(checkpoints)][-2:]
+        self._records_checkpointed = broker.state.records
         self._usage_before: dict[int, int] = {}
+        self._ceiling = 0  # The size up to which copies may take the store, on a full disk.
         self._judge_fullness()
 
     def appended(self, end: int) -> None:
@@ -50,6 +56,7 @@ class Upkeep:
 
     def checkpointed(self, position: int) -> None:
         self._checkpoints = [self._checkpoints[-1], position]
+        self._records_checkpointed = self._broker.state.records
 
     def deleted(self, segments: list[int]) -> None:
         for segment in segments:
@@ -73,6 +80,9 @@ class Upkeep:
         to_free = sum(self.segments[s] for s in self._dead() if s >= segment_of(older))
         if broker.room.shortage and to_free:
             return True
+        records = broker.state.records - self._records_checkpointed  # Small ones are slow too.
+        if records > max(_FEW_RECORDS, cost // _CHECKPOINT_BYTES_PER_RECORD):
+            return True
         return to_free > 2 * cost or to_replay > max(4 * broker.log.segment_size, 4 * cost)
 
     def finish_idle_segment(self) -> None:
@@ -82,6 +92,10 @@ class Upkeep:
         least = MIN_SEGMENT_SIZE if self._broker.room.disk_full else log.segment_size // 8
         if size > least and self._usage.get(log.segment, 0) < size // 10:
             log.finish_segment()
+        if self._broker.room.disk_full and not self._ceiling and not log.size:
+            log.finish_segment()  # Copies get their own, which can go once they are consumed.
+            self._ceiling = self.size + self._leeway()
+            self._judge_fullness()
 
     def worth_compacting(self) -> list[int]:
         """The sparsest finished segments, up to about one segment's worth of copying."""
@@ -98,8 +112,10 @@ class Upkeep:
             if pressed or usage[segment] == before.get(segment)
         ]
         chosen, budget = [], self._broker.log.segment_size
+        if room.disk_full:  # Copies must fit the reserve, until what they free has been deleted.
+            budget = self._leeway() - sum(self.segments[segment] for segment in self._dead())
         for _, segment in sorted(candidates)[:_MAX_COMPACTED_AT_ONCE]:
-            if budget > 0:
+            if budget >= (usage[segment] if room.disk_full else 1):
                 chosen.append(segment)
                 budget -= usage[segment]
         return chosen
@@ -141,6 +157,9 @@ class Upkeep:
                 if not queue.durable:
                     queue.backlog.relocate(number, position, size, share_of(size, len(queues)))
 
+    def _leeway(self) -> int:
+        return min(max(self.size // 16, _LEAST_LEEWAY), _MOST_LEEWAY)
+
     def _dead(self) -> list[int]:
         active = self._broker.log.segment
         return [s for s in self.segments if s < active and not self._usage.get(s)]
@@ -152,3 +171,6 @@ class Upkeep:
             full = any(self._usage.get(segment) for segment in self.segments)
         broker.room.freed |= broker.room.store_full and not full
         broker.room.store_full = full
+        if not broker.room.disk_full:
+            self._ceiling = 0
+        broker.room.leeway = self._ceiling - self.size
