@@ -31,6 +31,7 @@ from batonmq.server.admin_port import AdminPort
 from batonmq.server.listeners import Listeners
 from batonmq.server.logins import Logins
 from batonmq.server.managed import ManagedNode
+from batonmq.server.memory import return_freed_memory
 from batonmq.server.node import Node
 from batonmq.server.tls import Certificates
 
@@ -57,9 +58,11 @@ async def _run(config: Config, reload: Callable[[], Config] | None) -> None:
         hide_secrets(config.store.url),
         config.admin,
     )
+    trimming = loop.create_task(return_freed_memory())
     try:
         await process.node.run()
     finally:
+        trimming.cancel()
         await admin.close()
     log.info("%s has stopped", config.name)
 
