@@ -4,8 +4,9 @@ from batonmq.core.backlog import CHUNK_SIZE
 from batonmq.core.records import Declared, Delivered, Removed, Stored
 from batonmq.core.snapshot import restore_part, take_snapshot
 from batonmq.core.state import State
+from batonmq.core.upkeep import Upkeep
 from batonmq.model.position import segment_start
-from tests.support.core import message
+from tests.support.core import Core, message
 from tests.support.directory_stores import ORDERS, leading
 
 
@@ -54,3 +55,14 @@ def test_the_ballast_outlasts_a_takeover_and_shrinks_with_the_journal(tmp_path):
             assert await ballast_size(master) == at_first
 
     asyncio.run(story())
+
+
+def test_many_small_records_call_for_a_checkpoint_though_their_bytes_do_not():
+    broker = Core().broker
+    upkeep = Upkeep(broker, {}, [])
+    broker.state.records += 1000
+    assert not upkeep.wants_checkpoint()
+    broker.state.records += 300_000
+    assert upkeep.wants_checkpoint()
+    upkeep.checkpointed(broker.log.end)
+    assert not upkeep.wants_checkpoint()
