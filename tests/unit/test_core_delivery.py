@@ -165,3 +165,17 @@ def test_a_cron_schedule_fires_each_time_across_a_takeover():
     core.take_over()
     core.advance(60)
     assert core.holds("q") == ["tick", "tick"]
+
+
+def test_a_composite_outlives_its_temporary_member():
+    core = Core()
+    owner, session = core.client().session, core.client().session
+    owner.create("temp-queue://replies")
+    both = "q,temp-queue://replies"
+    transaction = session.begin()
+    transaction.send(message(both, "committed"))
+    session.send(message(both, "scheduled", properties={"AMQ_SCHEDULED_DELAY": 5}), lambda *_: None)
+    owner.close()
+    session.commit(transaction, lambda *_: None)
+    core.advance(1)
+    assert core.holds("q") == ["committed", "scheduled"]

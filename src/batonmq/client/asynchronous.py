@@ -25,7 +25,7 @@ from batonmq.client.reconnect import ReconnectPolicy
 from batonmq.client.subscription import AsyncSubscription
 from batonmq.client.transaction import AsyncTransaction
 from batonmq.model.errors import BatonError, InvalidClientId, InvalidDestination, Refused
-from batonmq.model.message import DUPLICATE_ID
+from batonmq.model.message import DUPLICATE_ID, SEND_ID
 from batonmq.model.uri import InvalidUri, parse_composite
 
 DEFAULT_URL: Final = "tcp://127.0.0.1:61616"
@@ -101,7 +101,8 @@ class AsyncClient:
         by `close`, or by a later `send` with `wait=False`, which sends nothing in that case.
         """
         message = outgoing(destination, body, **options)
-        message.headers.setdefault(DUPLICATE_ID, self._new_id())
+        if DUPLICATE_ID not in message.headers:
+            message.headers[SEND_ID] = self._new_id()
         outbox = self._outbox
         while outbox.full or (connection := self._link.connection) is None:
             await outbox.wait_for_room()

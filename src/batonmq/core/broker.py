@@ -125,7 +125,8 @@ class Broker:
         """For a commit, which can no longer fail. A reply whose requester has left is dropped."""
         if identity is None or identity not in self.state.identities:
             with suppress(MissingTemporary):
-                route = self.destinations.route(message.destination, unlimited=True)
+                surviving = self.destinations.surviving(message.destination)
+                route = self.destinations.route(surviving, unlimited=True)
                 self.publish(message, route, sender, identity)
 
     def publish(

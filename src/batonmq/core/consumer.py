@@ -100,10 +100,17 @@ class Consumer:
         return self.credit > 0 and not self.session.client.congested
 
     def grant(self, credit: int) -> None:
+        had_credit = self.credit > 0
         self.credit += credit
         dirty = self.session.broker.dirty
-        for queue in self.queues:
-            dirty[queue] = None
+        if len(self.queues) == 1:
+            for queue in self.queues:
+                dirty[queue] = None
+        elif not had_credit or not credit:  # Otherwise none of its many queues is waiting for it.
+            for queue in self.queues:
+                if queue.backlog.count or self.options.browse:
+                    dirty.pop(queue, None)  # To be served in this order.
+                    dirty[queue] = None
 
     def when_drained(self, then: Callable[[], None]) -> None:
         """Call `then` once the credit is spent, or nothing more could be sent for it now."""
@@ -120,6 +127,8 @@ class Consumer:
     def take(self, delivery: Delivery, message: Message) -> None:
         self.served = delivery.tag = self.session.broker.next_tag()
         self.credit -= 1
+        if len(self.queues) > 1:  # To the back, or one busy queue would starve the others.
+            self.queues[delivery.queue] = self.queues.pop(delivery.queue)
         if not self.options.browse:
             self.unacked[delivery.tag] = delivery
         try:

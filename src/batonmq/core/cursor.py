@@ -28,6 +28,7 @@ class Cursor:
         self.consumers: list[Consumer] = []
         self.budget = 0  # How many more messages it may look at in this turn.
         self.loading = False
+        self.left_for_an_owner = False  # It has passed a match whose group another cursor serves.
         self._browsing = browsing
         self._last = queue.broker.state.last_number if browsing else NEVER
         self._passed: dict[int, int] = {}  # For each priority, the last number looked at.
@@ -78,7 +79,7 @@ class Cursor:
             self._passed[priority] = self._returned.pop(priority)[0] - 1
 
     def rewind(self) -> None:
-        self._passed, self._returned = {}, {}
+        self._passed, self._returned, self.left_for_an_owner = {}, {}, False
 
     def _next_entry(self) -> Entry | None:
         backlog = self.queue.backlog

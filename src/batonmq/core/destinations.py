@@ -84,6 +84,13 @@ class Destinations:
                 route.writers.add(user)
         return route
 
+    def surviving(self, destination: Destination) -> Destination:
+        """A composite without its temporary members that have gone, unless that is all of them."""
+        if "," not in destination:
+            return destination
+        left = [m for m in members(destination) if m in self.temporary or not is_temporary(m)]
+        return Destination(",".join(left)) or destination
+
     def forget_routes(self) -> None:
         self._routes.clear()
 

@@ -153,11 +153,13 @@ class Dispatcher:
         if message.group is not None and self._exclusive is None:
             owner = self._owner_for(message.group, message, consumer)
             opens_group = owner is consumer and message.group not in self._owners
-            if self._owners.get(message.group) is not owner:
-                self._open_group(message.group, owner)
+            is_new = self._owners.get(message.group) is not owner
+            if is_new and self._open_group(message.group, owner):
+                return True  # Stepping on from here would undo the rewinding.
             if owner.accepts(message):
                 if self.consumers[owner] is not cursor:
                     cursor.step_past(chunk.priority, number)  # The owner's cursor keeps the order.
+                    cursor.left_for_an_owner = True
                     return True
                 if owner in self._parked or not owner.can_take():
                     return self._park(owner, cursor, found)
@@ -192,18 +194,22 @@ class Dispatcher:
             return next((each for each in own if each.accepts(message)), owner or taker)
         return owner or taker
 
-    def _open_group(self, group: str, owner: Consumer) -> None:
+    def _open_group(self, group: str, owner: Consumer) -> bool:
+        """True if a cursor was rewound."""
+        rewound = False
         if group in self._owners or len(self._owners) >= MAX_GROUPS:
             replaced = group if group in self._owners else next(iter(self._owners))
-            self._rewind_other_than(self.consumers[self._owners.pop(replaced)])
+            rewound = self._rewind_other_than(self.consumers[self._owners.pop(replaced)])
         self._owners[group] = owner
+        return rewound
 
-    def _rewind_other_than(self, own: Cursor) -> None:
+    def _rewind_other_than(self, own: Cursor) -> bool:
         """A group has lost its owner, and other cursors may have passed its messages by."""
-        for cursor in self._cursors.values():
-            if cursor is not own:
-                cursor.rewind()
-                self._queue.broker.dirty[self._queue] = None
+        others = [c for c in self._cursors.values() if c is not own and c.left_for_an_owner]
+        for cursor in others:
+            cursor.rewind()
+            self._queue.broker.dirty[self._queue] = None
+        return bool(others)
 
     def _park(self, owner: Consumer, cursor: Cursor, found: Found) -> bool:
         chunk, index, message = found

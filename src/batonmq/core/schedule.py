@@ -75,7 +75,7 @@ class Schedule:
         message = replace(job, id="", timestamp=0, expires=expires, properties=properties)
         broker.stamp(message)
         try:
-            route = broker.destinations.route(message.destination)
+            route = broker.destinations.route(broker.destinations.surviving(message.destination))
             # A single delivery only moves the message, but repeats could fill anything.
             repeats = plan.repeat or plan.cron
             if not broker.room.may_copy or (repeats and broker.lacking(message, route)):

@@ -29,7 +29,7 @@ def parse_destination(text: str, kind: str = QUEUE) -> Destination:
     parts = text.split(",", MAX_MEMBERS)
     if len(parts) > MAX_MEMBERS:
         raise InvalidDestination(
-            f"a composite destination has more than {MAX_MEMBERS} members; use a wildcard or a topic"
+            f"a composite has more than {MAX_MEMBERS} members; use a wildcard or a topic"
         )
     unique = dict.fromkeys(_parse_member(part.strip(), kind) for part in parts)
     return Destination(",".join(unique))

@@ -14,6 +14,8 @@ from batonmq.model.values import Value
 DEFAULT_PRIORITY: Final = 4
 MAX_PRIORITY: Final = 9
 DUPLICATE_ID: Final = "_AMQ_DUPL_ID"
+# A STOMP header that does the same and is not kept, so a consumer may send the message on.
+SEND_ID: Final = "batonmq-send-id"
 
 
 class BodyKind(IntEnum):

@@ -23,7 +23,7 @@ from batonmq.model.errors import (
     UnknownTransaction,
     quoted,
 )
-from batonmq.model.message import DUPLICATE_ID
+from batonmq.model.message import DUPLICATE_ID, SEND_ID
 from batonmq.protocols.base import LOGIN_BYTES, Handler, Peer
 from batonmq.protocols.stomp.messages import read_message, required
 from batonmq.protocols.stomp.names import Names
@@ -138,8 +138,11 @@ class _Connected:
             self._peer.write(frame.encode())
 
     def _send(self, headers: Headers, body: bytes, receipt: str | None) -> None:
+        send_id = headers.pop(SEND_ID, None)
         if "transaction" not in headers:
-            self._session.send(read_message(headers, body, self._names), self._reply, receipt)
+            identity = None if send_id is None else digest_of("send", send_id)
+            message = read_message(headers, body, self._names)
+            self._session.send(message, self._reply, receipt, identity)
             return
         transaction = self._transaction(headers)
         with transaction.failing_on_refusal():
@@ -251,7 +254,12 @@ class _Connected:
         for subscription in self._by_id.values():
             subscription.close()
         self._reply(receipt, None)
-        self._peer.close()
+        for transaction in self._transactions.values():
+            transaction.rollback()
+        if self._session.transactions:  # What is left acknowledges deliveries once they are sent.
+            self._peer.when_sent(self._peer.close)
+        else:
+            self._peer.close()
 
 
 def _short(headers: Headers, name: str) -> str:

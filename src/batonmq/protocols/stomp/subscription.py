@@ -6,6 +6,7 @@ from typing import Final
 
 from batonmq.core.consumer import ConsumerOptions, Delivery
 from batonmq.core.session import Session
+from batonmq.core.transaction import Transaction
 from batonmq.model.destination import is_topic
 from batonmq.model.errors import Refused, quoted
 from batonmq.model.message import Message
@@ -67,13 +68,18 @@ class Subscription:
 
     def refill(self) -> None:
         consumer = self.consumer
-        if not consumer.closed and not consumer.options.browse:
-            consumer.grant(self._prefetch - len(consumer.unacked) - consumer.credit)
+        change = self._prefetch - len(consumer.unacked) - consumer.credit
+        if change and not consumer.closed and not consumer.options.browse:
+            consumer.grant(change)
 
     def close(self, last_seen: str | None = None) -> None:
         """In an orderly way. `last_seen` is an ack id after which all was only prefetched."""
-        if self._mode == "auto":
-            self.consumer.acknowledge(list(self.consumer.unacked.values()))
+        if self._mode == "auto" and self.consumer.unacked:
+            # These have not gone out yet. If they never do, the session's end gives them back.
+            unsent = Transaction(self.consumer.session)
+            unsent.session.transactions[unsent] = None
+            unsent.acknowledge(self.consumer, self.consumer.unacked.values())
+            self._peer.when_sent(unsent.apply)
         if last_seen is None:
             # One that got work done and then left was not defeated by its next message.
             self.consumer.close(blame=not self._has_settled)

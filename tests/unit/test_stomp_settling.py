@@ -1,0 +1,69 @@
+"""STOMP's handler on the bare core, where a test decides whether output ever leaves."""
+
+import pytest
+
+from batonmq.config.listeners import parse_listener
+from batonmq.core.access import ANONYMOUS
+from batonmq.protocols.stomp.handler import StompHandler
+from batonmq.wire.stomp import encode_frame
+from tests.support.core import Core
+
+ENDINGS = [("UNSUBSCRIBE", {"id": "s"}), ("DISCONNECT", {})]
+
+
+class Peer:
+    listener = parse_listener("stomp://127.0.0.1:61613")
+    reading, congested = True, False
+
+    def __init__(self, core):
+        self.core, self.written, self.unsent = core, [], []
+        self.write, self.when_sent = self.written.append, self.unsent.append
+        self.handler = StompHandler(core.broker, self)
+        self.say("CONNECT", {"accept-version": "1.2"})
+
+    def say(self, command, headers, body=b""):
+        self.handler.feed(encode_frame(command, headers, body))
+        self.core.settle()
+
+    def login(self, name, password, then):
+        then(ANONYMOUS)
+
+    def keep_alive(self, *_):
+        pass
+
+    def close(self):
+        self.reading = False
+        self.handler.closed()
+
+
+def leaving_with_a_delivery_unsent(ending):
+    core = Core()
+    core.client().send("q", "x")
+    peer = Peer(core)
+    peer.say("SUBSCRIBE", {"id": "s", "destination": "/queue/q"})
+    peer.say(*ending)
+    return core, peer
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+@pytest.mark.parametrize("fault", ["takeover", "lost connection"])
+def test_an_automatic_delivery_that_never_left_comes_again(ending, fault):
+    core, peer = leaving_with_a_delivery_unsent(ending)
+    core.take_over() if fault == "takeover" else peer.close()
+    assert [each.count for each in core.client().subscribe("q").deliveries] == [2]
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+def test_an_automatic_delivery_is_acknowledged_once_it_has_left(ending):
+    core, peer = leaving_with_a_delivery_unsent(ending)
+    for then in peer.unsent:
+        then()
+    core.settle()
+    assert (core.holds("q"), peer.reading) == ([], ending[0] != "DISCONNECT")
+
+
+def test_a_send_id_catches_a_resend_and_does_not_stay_on_the_message():
+    core = Core()
+    for _ in range(2):
+        Peer(core).say("SEND", {"destination": "/queue/q", "batonmq-send-id": "1"}, b"x")
+    assert [message.properties for _, message in core.client().subscribe("q")] == [{}]
