@@ -1,6 +1,7 @@
 """How long each queue's oldest message has waited. Only the message itself says when it came."""
 
 import asyncio
+import logging
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -12,6 +13,9 @@ from batonmq.admin.pacing import paced
 from batonmq.core.queue import Queue, span_of
 from batonmq.core.reads import MAX_READ_BYTES
 from batonmq.core.tending import oldest_number
+from batonmq.journal.base import Damaged
+
+log = logging.getLogger(__name__)
 
 READ_SECONDS: Final = 1.0  # For one request. The next goes on where it stopped.
 _READ_MESSAGES: Final = 128
@@ -20,7 +24,7 @@ _READ_MESSAGES: Final = 128
 class _Head(NamedTuple):
     number: int
     since: int
-    is_exact: bool  # Until it has been read, `since` is when it was first seen at the head.
+    was_read: bool  # Until then, `since` is when it was first seen at the head.
 
 
 class Ages:
@@ -50,7 +54,7 @@ class Ages:
         size = 0
         async for queue in paced(queues):
             head = self._heads[queue]
-            entry = None if head.is_exact else queue.backlog.find(head.number)
+            entry = None if head.was_read else queue.backlog.find(head.number)
             if entry and (length := span_of(entry)[1]) <= MAX_READ_BYTES:
                 wanted.append((queue, head.number))
                 size += length
@@ -60,6 +64,11 @@ class Ages:
         await self._note(master, wanted)
 
     async def _note(self, master: Master, wanted: list[tuple[Queue, int]]) -> None:
-        for (queue, number), message in zip(wanted, await master.read_all(wanted), strict=True):
-            if message is not None:
-                self._heads[queue] = _Head(number, message.timestamp, True)
+        try:
+            messages = await master.read_all(wanted)
+        except Damaged as damage:
+            log.error("%s", damage)
+            messages = [None] * len(wanted)
+        for (queue, number), message in zip(wanted, messages, strict=True):
+            since = message.timestamp if message else self._heads[queue].since
+            self._heads[queue] = _Head(number, since, True)

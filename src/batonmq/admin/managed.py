@@ -9,10 +9,11 @@ from batonmq.config.listeners import Listener
 from batonmq.config.schema import Config
 from batonmq.core.broker import Broker
 from batonmq.core.queue import Queue, span_of
-from batonmq.core.records import read_message
+from batonmq.core.records import UnreadableRecord, read_message
 from batonmq.core.state import State
 from batonmq.ha.board import RoleBoard
-from batonmq.model.errors import Refused
+from batonmq.journal.base import Damaged
+from batonmq.model.errors import Refused, quoted
 from batonmq.model.message import Message
 from batonmq.model.position import Span
 from batonmq.protocols.base import Handler
@@ -124,7 +125,13 @@ class Master:
             )
             records = await self._within_term(arrived)
             for (place, span), record in zip(spans.items(), records, strict=True):
-                messages[place] = read_message(record, span[0])
+                try:
+                    messages[place] = read_message(record, span[0])
+                except UnreadableRecord as error:
+                    raise Damaged(
+                        f"a message of {quoted(wanted[place][0].key)} is damaged ({error}); "
+                        "run `batonmq journal verify`"
+                    ) from None
         return messages
 
     async def _within_term(self, work: Awaitable[T]) -> T:

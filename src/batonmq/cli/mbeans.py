@@ -47,8 +47,9 @@ def bstat(admin: AdminClient, broker: str, as_json: bool) -> None:
     _print([attributes, *(each for name, each in shown.items() if "endpoint=" not in name)])
 
 
-@click.command(context_settings={"ignore_unknown_options": True})
-@click.argument("queries", nargs=-1, metavar="[-Q<type>=<name>]... [-xQ<type>=<name>]...")
+@click.command()
+@click.option("-Q", "added", multiple=True, metavar="TYPE=NAME", help="Add, as in -QQueue=orders.")
+@click.option("-x", "removed", multiple=True, metavar="QTYPE=NAME", help="Leave out: -xQTopic=*.")
 @click.option("--objname", multiple=True, help="Add MBeans by object name, such as Type=Broker.")
 @click.option("--xobjname", multiple=True, help="Leave MBeans out by object name.")
 @click.option("--view", multiple=True, metavar="A,B", help="Show only these attributes.")
@@ -56,7 +57,8 @@ def bstat(admin: AdminClient, broker: str, as_json: bool) -> None:
 @json_option
 def query(
     admin: AdminClient,
-    queries: tuple[str, ...],
+    added: tuple[str, ...],
+    removed: tuple[str, ...],
     objname: tuple[str, ...],
     xobjname: tuple[str, ...],
     view: tuple[str, ...],
@@ -68,9 +70,8 @@ def query(
     batonmq query --objname Type=Broker --view Slave
     batonmq query -QQueue=orders.* -xQQueue=orders.test --view Name,QueueSize
     """
-    wanted, unwanted = list(objname), list(xobjname)
-    for text in queries:
-        (unwanted if text.startswith("-x") else wanted).append(_predefined(text))
+    wanted = [*objname, *map(_predefined, added)]
+    unwanted = [*xobjname, *(_predefined(text.removeprefix("Q")) for text in removed)]
     names = [name.strip() for each in view for name in each.split(",") if name.strip()]
     beans: Beans = {}
     for pattern in wanted or ["*"]:
@@ -87,10 +88,10 @@ def query(
 
 
 def _predefined(text: str) -> str:
-    kind, equals, name = text.removeprefix("-x").removeprefix("-").removeprefix("Q").partition("=")
-    if not text.startswith(("-Q", "-xQ")) or not equals or kind.lower() not in _QUERIES:
+    kind, equals, name = text.partition("=")
+    if not equals or kind.lower() not in _QUERIES:
         raise click.UsageError(
-            f"{quoted(text)} is no option or query; write -Q<type>=<name>, where <type> is "
+            f"{quoted(text)} is no query; write -Q<type>=<name>, where <type> is "
             "Broker, Queue, Topic, Connector or NetworkConnector"
         )
     return _QUERIES[kind.lower()].format(_value(name))

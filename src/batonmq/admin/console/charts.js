@@ -33,13 +33,13 @@ export function trafficCharts(history) {
   return h(
     "div.charts",
     chart("Depth", history, [["messages", "messages", "one"]]),
-    chart("Messages a second", history, [["in", "in", "one"], ["out", "out", "two"]]),
+    history.at(-1).term !== null && chart("Messages a second", history, [["in", "in", "one"], ["out", "out", "two"]]),
   );
 }
 
 export function sparkline(history) {
   const recent = history.slice(-60);
-  return plot("spark", line(recent, "messages", "one", scaleOf(recent, ["messages"])));
+  return plot("spark", line(recent, "messages", "one", scaleOf(recent, ["messages"], 1)));
 }
 
 function chart(title, history, series) {
@@ -65,14 +65,14 @@ function plot(kind, ...children) {
   return svg(`svg.${kind}`, { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, preserveAspectRatio: "none" }, children);
 }
 
-function scaleOf(history, fields) {
+function scaleOf(history, fields, shortest = SHORTEST) {
   const most = Math.max(2, ...history.flatMap((sample) => fields.map((field) => sample[field] ?? 0)));
   const magnitude = 10 ** Math.floor(Math.log10(most));
   const end = history.at(-1).time;
   return {
     top: magnitude * [1, 2, 4, 6, 8, 10].find((step) => step * magnitude >= most),
     end,
-    span: Math.max(end - history[0].time, SHORTEST),
+    span: Math.max(end - history[0].time, shortest),
   };
 }
 

@@ -1,6 +1,7 @@
 // Chooses the page, and keeps it up to date. A page fills `root` and returns its refresh.
 
 import { get, masterLink } from "./api.js";
+import { track } from "./charts.js";
 import { destinationPage, destinationsPage } from "./destinations.js";
 import { h, show } from "./dom.js";
 import { connectionsPage, cursorsPage, subscriptionsPage } from "./lists.js";
@@ -68,7 +69,8 @@ async function poll() {
     const reply = await get("overview", {}, PATIENCE).catch((error) => error);
     document.body.classList.toggle("stale", reply instanceof Error);
     if (reply instanceof Error) return showSilence(reply);
-    [overview, heardAt] = [reply, Date.now()];
+    overview = { ...reply, history: track("", reply.totals, reply.status) };
+    heardAt = Date.now();
     showRole(overview);
     await refresh(overview);
   } finally {

@@ -1,7 +1,7 @@
 // The first page: is my group healthy?
 
 import { post } from "./api.js";
-import { track, trafficCharts } from "./charts.js";
+import { trafficCharts } from "./charts.js";
 import { confirm } from "./dialogs.js";
 import { h, show, svg } from "./dom.js";
 import { picture } from "./picture.js";
@@ -13,17 +13,21 @@ const MARKS = { good: "M7 12.5l3.4 3.4L17 9", warn: "M12 7v6m0 3.8v.2", bad: "M8
 export function overviewPage(root) {
   let before;
   return (overview) => {
-    const { status, totals } = overview;
+    const { status } = overview;
     show(
       root,
       verdict(overview),
       h(
         "div.split",
-        h("section.card", h("div.heading", h("h2", "Brokers and bridges")), picture(overview)),
+        h(
+          "section.card",
+          h("div.heading", h("h2", "Brokers and bridges"), status.role !== "master" && h("span.note", "Only the master has bridges")),
+          h("div.scrolls", picture(overview)),
+        ),
         h("section.card.takeovers", h("div.heading", h("h2", "Takeovers")), timeline(overview)),
       ),
       tiles(overview, before),
-      trafficCharts(track("", totals, status)),
+      trafficCharts(overview.history),
     );
     before = overview;
   };

@@ -15,6 +15,8 @@ from batonmq.admin.jolokia.operations import STRING, Operation
 from batonmq.admin.managed import Managed, Master, NotFound
 from batonmq.admin.pacing import paced
 from batonmq.admin.shapes import Bridge, DestinationInfo, Problem, Subscription
+from batonmq.config import schema
+from batonmq.config.networks import parse_connector
 from batonmq.model import destination
 from batonmq.network.network import Network
 from batonmq.network.report import bridges_of
@@ -168,23 +170,30 @@ class Beans:
             current = {"connector": "clientConnectors", "connectorName": name}
             keys = self._keys(current, {"Type": "Connector", "ConnectorName": name})
             yield Bean(*keys, {"StatisticsEnabled": True})
-        for network in self._config.network:
-            name = network.name or "NC"
+        for name, network in self._networks().items():
             current = {"connector": "networkConnectors", "networkConnectorName": escaped(name)}
             old = {"Type": "NetworkConnector", "NetworkConnectorName": escaped(name)}
             yield Bean(*self._keys(current, old), attributes.of_network(name, network))
+
+    def _networks(self) -> dict[str, schema.Network]:
+        """ActiveMQ calls a connector with no name NC."""
+        named: dict[str, schema.Network] = {}
+        for place, network in enumerate(self._config.network, 1):
+            name = network.name or "NC"
+            named[f"{name}{place}" if name in named else name] = network
+        return named
 
     def _bridges(self) -> Iterator[Bean]:
         """As in ActiveMQ, a bridge has an MBean only while it is up."""
         if self._inventory.broker is None:
             return
         network = self._inventory.broker.shared(Network)
-        names = {each.name for each in self._config.network}
+        names = {parse_connector(each).name: name for name, each in self._networks().items()}
         counts = {row["group"]: Bridge(**row) for row in bridges_of(network)}
         for link in network.links:
             if (bridge := counts.get(link.group)) is None:
                 continue
-            name = escaped(link.connector if link.connector in names else "NC")
+            name = escaped(names.get(link.connector, "NC"))
             address = escaped(f"tcp://{link.address}")
             current = {
                 "connector": "networkConnectors" if link.dialled else "duplexNetworkConnectors",
