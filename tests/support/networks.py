@@ -4,6 +4,8 @@ from contextlib import ExitStack
 
 from tests.support.brokers import Group, wait_until
 
+MULTICAST = "multicast://239.255.2.3:6255?group=orders&timeToLive=0&networkInterface=lo"
+
 
 class Groups(ExitStack):
     def __init__(self, directory):
@@ -42,3 +44,7 @@ def wait_for_bridges(broker, count=1):
 def depth(broker, name):
     listed = broker.admin.call("GET", "/api/v1/status")["destinations"]
     return sum(each["messages"] for each in listed if each["name"] == name)
+
+
+def wait_until_empty(broker):
+    wait_until(lambda: broker.status()["messages"] == 0, f"{broker.name} to hold nothing")

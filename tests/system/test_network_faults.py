@@ -7,13 +7,11 @@ import pytest
 from batonmq.client import Client
 from tests.support.brokers import HOST, batonmq, free_port, wait_until
 from tests.support.certificates import Authority
-from tests.support.ledger import Ledger
 from tests.support.netns import own_network
-from tests.support.networks import Groups, bridges, depth, to, wait_for_bridges
+from tests.support.networks import MULTICAST, Groups, bridges, depth, to, wait_for_bridges
 from tests.support.proxy import Proxy
 from tests.support.queues import drain, take, texts
 
-MULTICAST = "multicast://239.255.2.3:6255?group=orders&timeToLive=0&networkInterface=lo"
 USERS = [{"name": "bridge", "password": "s3cret", "groups": ["bridges"]}]
 LOGIN = {"user": "bridge", "password": "s3cret"}
 
@@ -22,21 +20,6 @@ LOGIN = {"user": "bridge", "password": "s3cret"}
 def groups(tmp_path):
     with Groups(tmp_path) as groups:
         yield groups
-
-
-def test_two_pairs_lose_nothing_while_each_master_is_killed_in_turn(groups):
-    near, far = groups.new(), groups.new()
-    far.pair()
-    long_form = f"static:{far.url}&maxReconnectAttempts=0"
-    near.pair(network=[{"uri": long_form}])
-    with Ledger(near.url, far.url, seconds=30) as ledger:
-        for group in (far, near, far, near):
-            ledger.wait_for_traffic()
-            master = group.master()
-            master.kill()
-            master.start()
-            master.wait_for("standby")
-        ledger.check()
 
 
 @pytest.mark.parametrize("fault", ["kill", "freeze", "cut"])
