@@ -3,6 +3,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check
 PYTEST := $(BIN)/pytest -q --numprocesses auto --dist loadgroup
+# Tests of real processes spend half their time waiting, so two share each core.
+WAITING_WORKERS = $(shell $(PYTHON) -c 'import os; print(min(2 * os.cpu_count(), 8))')
 COMPILED := PYTHONPATH=$(CURDIR)/.cache/compiled
 HOT_UNIT_TESTS := tests/unit/test_*_wire.py tests/unit/test_openwire_codec.py
 
@@ -31,7 +33,8 @@ check: lint
 # Tests in one process run the source, and real brokers the compiled build that users get.
 test: lint system-packages compiled
 	$(PYTEST) tests/unit tests/sim tests/contract
-	$(COMPILED) $(PYTEST) --durations 10 tests/system tests/compat $(HOT_UNIT_TESTS)
+	$(COMPILED) $(PYTEST) --numprocesses $(WAITING_WORKERS) --durations 10 \
+		tests/system tests/compat $(HOT_UNIT_TESTS)
 
 bench: .venv/dev.stamp system-packages compiled
 	$(COMPILED) $(BIN)/python -m bench $(if $(QUICK),--quick) $(ONLY)

@@ -164,7 +164,7 @@ class Inventory:
 
     def _new_row(self, name: str) -> DestinationInfo:
         kind = cast(Kind, name.partition("://")[0])
-        row = DestinationInfo(name, kind, producers=(self._producers or {}).get(name, 0))
+        row = DestinationInfo(name, kind, producers=self._producers[name] if self._producers else 0)
         row.holds_dead_letters = kind == "queue" and self._policies.holds_dead_letters(name)
         return row
 
