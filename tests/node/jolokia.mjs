@@ -3,7 +3,11 @@ import assert from "node:assert/strict";
 import Jolokia from "@jolokia.js/simple";
 
 const [url, method] = process.argv.slice(2);
-const jolokia = new Jolokia({ url, method, headers: { Authorization: `Basic ${btoa("root:secret")}` } });
+const jolokia = new Jolokia({
+  url,
+  method,
+  headers: { Authorization: `Basic ${btoa("root:secret")}` },
+});
 
 const BROKER = "org.apache.activemq:type=Broker,brokerName=a";
 const OLD_BROKER = "org.apache.activemq:BrokerName=a,Type=Broker";
@@ -24,19 +28,40 @@ const ids = [];
 for (const body of ["one", "two / 2", "three", "four"]) {
   ids.push(await jolokia.execute(queue(spelt), "sendTextMessage(java.lang.String)", body));
 }
-assert.deepEqual(await jolokia.getAttribute(queue(spelt), ["Name", "QueueSize"]), { Name: name, QueueSize: 4 });
+assert.deepEqual(await jolokia.getAttribute(queue(spelt), ["Name", "QueueSize"]), {
+  Name: name,
+  QueueSize: 4,
+});
 const old = `org.apache.activemq:BrokerName=a,Type=Queue,Destination=${spelt}`;
 assert.equal(await jolokia.getAttribute(old, "EnqueueCount"), 4);
 assert.deepEqual(await jolokia.search(queue(`${method}*`)), [canonical(spelt)]);
-assert.deepEqual(await jolokia.getAttribute(queue(`${method}*`), "QueueSize"), { [canonical(spelt)]: { QueueSize: 4 } });
-assert.ok((await jolokia.getAttribute(BROKER, "Queues")).some(({ objectName }) => objectName === canonical(spelt)));
+assert.deepEqual(await jolokia.getAttribute(queue(`${method}*`), "QueueSize"), {
+  [canonical(spelt)]: { QueueSize: 4 },
+});
+assert.ok(
+  (await jolokia.getAttribute(BROKER, "Queues")).some(
+    ({ objectName }) => objectName === canonical(spelt),
+  ),
+);
 
 const browsed = await jolokia.execute(queue(spelt), "browse()");
-assert.deepEqual(browsed.map((message) => message.Text), ["one", "two / 2", "three", "four"]);
+assert.deepEqual(
+  browsed.map((message) => message.Text),
+  ["one", "two / 2", "three", "four"],
+);
 assert.equal((await jolokia.execute(queue(spelt), "getMessage", ids[1])).Text, "two / 2");
 assert.equal(await jolokia.execute(queue(spelt), "removeMessage", ids[0]), true);
 assert.equal(await jolokia.execute(queue(spelt), "removeMessage", ids[0]), false);
-assert.equal(await jolokia.execute(queue(spelt), "moveMatchingMessagesTo", "JMSPriority = 4", `to.${method}`, 2), 2);
+assert.equal(
+  await jolokia.execute(
+    queue(spelt),
+    "moveMatchingMessagesTo",
+    "JMSPriority = 4",
+    `to.${method}`,
+    2,
+  ),
+  2,
+);
 await jolokia.execute(queue(spelt), "purge");
 
 const bulk = await jolokia.request(

@@ -1,5 +1,7 @@
 """The console, in real Chromium."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 from playwright.sync_api import expect
 
@@ -8,6 +10,7 @@ from tests.support.brokers import HOST, PATIENCE, wait_until
 from tests.support.chromium import chromium, new_page
 from tests.support.networks import Groups, to
 from tests.support.replicas import add_replicas, start_in_sync
+from tests.support.spark import Driver
 
 MARKUP = "<img src=x onerror=alert(1)><b id=planted>"
 LOGIN = {"name": "root", "password": "secret", "groups": ["admins"]}
@@ -103,6 +106,15 @@ def test_markup_is_only_ever_text(brokers, visit):
     check("td", 4)
     page.get_by_role("link", name="Spark cursors").click()
     expect(page.locator(".empty")).to_contain_text("No Spark query")
+    with ThreadPoolExecutor() as pool:  # This thread has Playwright's event loop.
+        pool.submit(
+            lambda: Driver(broker.url, [], cursor=MARKUP, destination=MARKUP).batch()
+        ).result()
+    check("td", 2)
+    press(page, "Drop…")
+    check("dialog h2")
+    press(page, "Drop")
+    expect(page.locator("#toast")).to_contain_text("1 message requeued")
     page.get_by_role("link", name="Destinations").click()
     check("td a", 2)
     page.locator("td a").first.click()

@@ -33,7 +33,11 @@ export function trafficCharts(history) {
   return h(
     "div.charts",
     chart("Depth", history, [["messages", "messages", "one"]]),
-    history.at(-1).term !== null && chart("Messages a second", history, [["in", "in", "one"], ["out", "out", "two"]]),
+    history.at(-1).term !== null &&
+      chart("Messages a second", history, [
+        ["in", "in", "one"],
+        ["out", "out", "two"],
+      ]),
   );
 }
 
@@ -43,7 +47,10 @@ export function sparkline(history) {
 }
 
 function chart(title, history, series) {
-  const scale = scaleOf(history, series.map(([field]) => field));
+  const scale = scaleOf(
+    history,
+    series.map(([field]) => field),
+  );
   const legend = series.map(([field, label, tone]) =>
     h(`span.key.${tone}`, h("b", brief(history.at(-1)[field])), ` ${label}`),
   );
@@ -54,19 +61,33 @@ function chart(title, history, series) {
     h(
       "div.chart",
       { role: "img", "aria-label": `${title}, over time` },
-      h("div.y-axis", [scale.top, scale.top / 2, 0].map((value) => h("span", brief(value)))),
-      plot("plot", grid, series.map(([field, , tone]) => line(history, field, tone, scale))),
+      h(
+        "div.y-axis",
+        [scale.top, scale.top / 2, 0].map((value) => h("span", brief(value))),
+      ),
+      plot(
+        "plot",
+        grid,
+        series.map(([field, , tone]) => line(history, field, tone, scale)),
+      ),
       h("div.x-axis", h("span", `${duration(scale.span / 1000)} ago`), h("span", "now")),
     ),
   );
 }
 
 function plot(kind, ...children) {
-  return svg(`svg.${kind}`, { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, preserveAspectRatio: "none" }, children);
+  return svg(
+    `svg.${kind}`,
+    { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, preserveAspectRatio: "none" },
+    children,
+  );
 }
 
 function scaleOf(history, fields, shortest = SHORTEST) {
-  const most = Math.max(2, ...history.flatMap((sample) => fields.map((field) => sample[field] ?? 0)));
+  const most = Math.max(
+    2,
+    ...history.flatMap((sample) => fields.map((field) => sample[field] ?? 0)),
+  );
   const magnitude = 10 ** Math.floor(Math.log10(most));
   const end = history.at(-1).time;
   return {
@@ -79,7 +100,10 @@ function scaleOf(history, fields, shortest = SHORTEST) {
 function line(history, field, tone, { top, end, span }) {
   const points = history
     .filter((sample) => sample[field] != null)
-    .map((sample) => [WIDTH * (1 - (end - sample.time) / span), HEIGHT * (1 - sample[field] / top)]);
+    .map((sample) => [
+      WIDTH * (1 - (end - sample.time) / span),
+      HEIGHT * (1 - sample[field] / top),
+    ]);
   if (!points.length) return null;
   const d = `M${points.map((point) => point.map((n) => n.toFixed(1)).join(" ")).join("L")}`;
   return svg(

@@ -9,7 +9,12 @@ import { button, choice, failure, listPage, pill, tile } from "./widgets.js";
 import { bareName, brief, count, counted, duration, size } from "./words.js";
 
 const KINDS = { "": "All kinds", queue: "Queues", topic: "Topics" };
-const ORDERS = { messages: "Deepest first", name: "By name", enqueued: "Busiest first", consumers: "Most consumers" };
+const ORDERS = {
+  messages: "Deepest first",
+  name: "By name",
+  enqueued: "Busiest first",
+  consumers: "Most consumers",
+};
 
 const labels = (row) => [pill(row.kind), row.holds_dead_letters && pill("dead letters", "warn")];
 
@@ -27,7 +32,14 @@ export function destinationsPage(root) {
     ],
     prepare: (row, { status }) => ({ ...row, history: track(row.name, row, status) }),
     columns: ({ status }) => [
-      ["Name", (row) => [h("a", { href: pageLink("destination", { name: row.name }) }, bareName(row.name)), labels(row)], "name"],
+      [
+        "Name",
+        (row) => [
+          h("a", { href: pageLink("destination", { name: row.name }) }, bareName(row.name)),
+          labels(row),
+        ],
+        "name",
+      ],
       ["Trend", (row) => sparkline(row.history)],
       ["Depth", (row) => h("b", count(row.messages)), "number"],
       ["Size", (row) => size(row.bytes), "number"],

@@ -9,7 +9,12 @@ const TOAST_TIME = 6000;
 let toastTimer;
 
 export function openDialog(title, content, kind = "") {
-  const dialog = h(`dialog.${kind}`, { "aria-label": title, onclose: () => dialog.remove() }, h("h2", title), content);
+  const dialog = h(
+    `dialog.${kind}`,
+    { "aria-label": title, onclose: () => dialog.remove() },
+    h("h2", title),
+    content,
+  );
   document.body.append(dialog);
   dialog.showModal();
   return dialog;
@@ -25,7 +30,11 @@ export function confirm({ title, text, fields, verb, danger, act }) {
     text && h("p", text),
     fields,
     trouble,
-    h("div.actions", button("Cancel", () => dialog.close()), submit),
+    h(
+      "div.actions",
+      button("Cancel", () => dialog.close()),
+      submit,
+    ),
   );
   const dialog = openDialog(title, form);
 
@@ -58,23 +67,40 @@ export const send = (destination) =>
     title: "Send a message",
     verb: "Send",
     fields: [
-      field("Destination", "input", { name: "destination", value: destination, required: true, placeholder: "orders, or topic://prices" }),
+      field("Destination", "input", {
+        name: "destination",
+        value: destination,
+        required: true,
+        placeholder: "orders, or topic://prices",
+      }),
       field("Body", "textarea", { name: "body", rows: 6, autofocus: Boolean(destination) }),
       field("Properties, one name=value on each line", "textarea", { name: "properties", rows: 2 }),
-      h("label.check", h("input", { type: "checkbox", name: "persistent", checked: true }), "Persistent"),
+      h(
+        "label.check",
+        h("input", { type: "checkbox", name: "persistent", checked: true }),
+        "Persistent",
+      ),
     ],
     act: async (form) => {
       const lines = form.properties.split(/\r?\n/).filter((line) => line.trim());
       const pairs = lines.map((line) => line.match(/^\s*([^=]+?)\s*=(.*)$/)?.slice(1));
       if (pairs.includes(undefined)) throw new Error("write each property as name=value");
-      const given = { ...form, properties: Object.fromEntries(pairs), persistent: "persistent" in form };
+      const given = {
+        ...form,
+        properties: Object.fromEntries(pairs),
+        persistent: "persistent" in form,
+      };
       return `Sent ${(await post("messages/send", given)).id}.`;
     },
   });
 
 const CHANGES = {
   purge: { verb: "Purge", done: "Purged", danger: true, text: "What is purged is gone for good." },
-  retry: { verb: "Retry", done: "Retried", text: "Each goes back to the destination it came from. From a topic, every subscriber gets it again." },
+  retry: {
+    verb: "Retry",
+    done: "Retried",
+    text: "Each goes back to the destination it came from. From a topic, every subscriber gets it again.",
+  },
   move: { verb: "Move", done: "Moved", text: "The queue is created if it does not exist." },
 };
 
@@ -90,7 +116,9 @@ export function change(action, chosen) {
     danger,
     act: async (form) => {
       const outcome = await post(`messages/${action}`, { ...chosen, ...form });
-      const skipped = outcome.skipped ? ` ${count(outcome.skipped)} were in use or had nowhere to go.` : "";
+      const skipped = outcome.skipped
+        ? ` ${count(outcome.skipped)} were in use or had nowhere to go.`
+        : "";
       return `${done} ${counted(outcome.count, "message")}.${skipped}`;
     },
   });

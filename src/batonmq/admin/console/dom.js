@@ -14,7 +14,8 @@ function build(create, selector, rest) {
   if (classes.length) element.setAttribute("class", classes.join(" ").trim());
   for (const [name, value] of Object.entries(attributes)) {
     if (name.startsWith("on")) element[name] = value;
-    else if (value !== false && value != null) element.setAttribute(name, value === true ? "" : value);
+    else if (value !== false && value != null)
+      element.setAttribute(name, value === true ? "" : value);
   }
   element.append(...nodesOf(rest));
   return element;

@@ -13,7 +13,8 @@ export const connectionsPage = (root) =>
   listPage(root, {
     title: "Connections",
     path: "connections",
-    nothing: (overview) => (isMaster(overview) ? "No client is connected." : "Only the master has clients."),
+    nothing: (overview) =>
+      isMaster(overview) ? "No client is connected." : "Only the master has clients.",
     columns: () => [
       ["Address", (row) => [row.address, row.congested && pill("slow reader", "warn")], "tight"],
       ["Protocol", (row) => pill(row.protocol ?? "unknown")],
@@ -35,9 +36,18 @@ export const subscriptionsPage = (root) =>
       ["Client id", (row) => optional(row.client_id), "wraps"],
       ["Name", subscriptionName, "wraps"],
       ["Selector", (row) => optional(row.selector), "code"],
-      ["State", (row) => (!isMaster(overview) ? "–" : row.active ? pill("active", "good") : pill("offline", "warn"))],
+      [
+        "State",
+        (row) =>
+          !isMaster(overview) ? "–" : row.active ? pill("active", "good") : pill("offline", "warn"),
+      ],
       ["Messages", (row) => count(row.messages), "number"],
-      ["", (row) => isMaster(overview) && !row.active && button("Remove…", () => unsubscribe(row), "risky"), "number"],
+      [
+        "",
+        (row) =>
+          isMaster(overview) && !row.active && button("Remove…", () => unsubscribe(row), "risky"),
+        "number",
+      ],
     ],
   });
 
@@ -52,20 +62,26 @@ const unsubscribe = ({ queue, name, client_id, messages }) =>
     text: `It holds ${counted(messages, "message")}, which will be gone for good.`,
     verb: "Remove",
     danger: true,
-    act: async () => `Removed, with ${counted((await post("subscriptions/delete", { queue })).count, "message")}.`,
+    act: async () =>
+      `Removed, with ${counted((await post("subscriptions/delete", { queue })).count, "message")}.`,
   });
 
 export const cursorsPage = (root) =>
   listPage(root, {
     title: "Spark cursors",
     path: "cursors",
-    nothing: () => "No Spark query has read from this group. Each streaming query keeps a cursor here.",
+    nothing: () =>
+      "No Spark query has read from this group. Each streaming query keeps a cursor here.",
     columns: (overview) => [
       ["Cursor", (row) => row.name, "name"],
       ["Reads", (row) => row.destination, "wraps"],
       ["User", (row) => optional(row.user)],
       ["Held", (row) => count(row.held), "number"],
-      ["For", (row) => duration(row.held_since && (overview.now - row.held_since) / 1000), "number"],
+      [
+        "For",
+        (row) => duration(row.held_since && (overview.now - row.held_since) / 1000),
+        "number",
+      ],
       ["Released", (row) => count(row.released), "number"],
       ["", (row) => isMaster(overview) && button("Drop…", () => drop(row), "risky"), "number"],
     ],
@@ -77,5 +93,6 @@ const drop = ({ name }) =>
     text: "Its checkpoint becomes unusable, and what it has not read of topics is lost. What it holds of queues goes back to them.",
     verb: "Drop",
     danger: true,
-    act: async () => `Dropped; ${counted((await post("cursors/drop", {}, { name })).requeued, "message")} requeued.`,
+    act: async () =>
+      `Dropped; ${counted((await post("cursors/drop", {}, { name })).requeued, "message")} requeued.`,
   });

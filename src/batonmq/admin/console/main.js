@@ -14,7 +14,13 @@ const PERIOD = 1000;
 const MAX_PERIOD = 5000;
 const PATIENCE = 5000;
 
-const TABS = { "": "Overview", destinations: "Destinations", connections: "Connections", subscriptions: "Subscriptions", cursors: "Spark cursors" };
+const TABS = {
+  "": "Overview",
+  destinations: "Destinations",
+  connections: "Connections",
+  subscriptions: "Subscriptions",
+  cursors: "Spark cursors",
+};
 const PAGES = new Map([
   ["", overviewPage],
   ["destinations", destinationsPage],
@@ -34,7 +40,12 @@ function navigate() {
   const [, named = "", query] = location.hash.match(/^#\/([a-z]*)\??(.*)$/) ?? [];
   const page = PAGES.has(named) ? named : "";
   const current = (tab) => [page, `${page}s`].includes(tab) && "page";
-  show(part("nav"), Object.entries(TABS).map(([tab, title]) => h("a", { href: `#/${tab}`, "aria-current": current(tab) }, title)));
+  show(
+    part("nav"),
+    Object.entries(TABS).map(([tab, title]) =>
+      h("a", { href: `#/${tab}`, "aria-current": current(tab) }, title),
+    ),
+  );
   const root = h("div.stack");
   part("main").replaceChildren(root);
   refresh = PAGES.get(page)(root, new URLSearchParams(query));
@@ -44,14 +55,21 @@ function navigate() {
 function showRole({ status, uptime_seconds }) {
   const tone = status.role === "master" ? "master" : status.ready ? "good" : "warn";
   document.title = `${status.name} · ${status.role} · batonmq`;
-  show(part("#identity"), h("span.note", { title: `batonmq ${status.version}` }, `up ${duration(uptime_seconds)}`), h("b", status.name), pill(status.role, tone));
+  show(
+    part("#identity"),
+    h("span.note", { title: `batonmq ${status.version}` }, `up ${duration(uptime_seconds)}`),
+    h("b", status.name),
+    pill(status.role, tone),
+  );
   if (status.role === "master") return show(part("#banner"));
   const href = status.master && masterLink(status.master);
   show(
     part("#banner"),
     h(
       "p",
-      status.master ? `This is a standby. Clients, and changes, go to ${status.master.name}. ` : sentence(`This broker is not serving: ${status.reason}`),
+      status.master
+        ? `This is a standby. Clients, and changes, go to ${status.master.name}. `
+        : sentence(`This broker is not serving: ${status.reason}`),
       href && h("a", { href }, "Open the master’s console →"),
     ),
   );
@@ -59,7 +77,13 @@ function showRole({ status, uptime_seconds }) {
 
 function showSilence(error) {
   const age = heardAt ? ` What you see is ${duration((Date.now() - heardAt) / 1000)} old.` : "";
-  show(part("#banner"), h("p.bad", `${sentence(error.message)}${age} If it was the master, a standby may have taken over. Still trying.`));
+  show(
+    part("#banner"),
+    h(
+      "p.bad",
+      `${sentence(error.message)}${age} If it was the master, a standby may have taken over. Still trying.`,
+    ),
+  );
   show(part("#identity"), h("b", overview?.status.name), pill("no answer", "bad"));
 }
 

@@ -12,7 +12,8 @@ const PAGE_SIZE = 25;
 export function messageBrowser(destination) {
   const actions = h("div.tools");
   const results = h("div");
-  const input = (name, placeholder) => h("input", { type: "search", name, placeholder, "aria-label": placeholder });
+  const input = (name, placeholder) =>
+    h("input", { type: "search", name, placeholder, "aria-label": placeholder });
   const form = h(
     "form.search",
     { onsubmit: (event) => (event.preventDefault(), search()) },
@@ -39,7 +40,10 @@ export function messageBrowser(destination) {
     if (mine !== latest) return;
     const verbs = page instanceof Error ? [] : available;
     const which = match.text || match.selector ? "matches" : "all";
-    show(actions, verbs.map((verb) => changeButton(verb, `${verb} ${which}…`, match)));
+    show(
+      actions,
+      verbs.map((verb) => changeButton(verb, `${verb} ${which}…`, match)),
+    );
     show(results, page instanceof Error ? failure(page) : listing(page));
   }
 
@@ -50,15 +54,31 @@ export function messageBrowser(destination) {
 
   function listing({ items, scanned, next }) {
     const columns = [
-      ["Message id", (row) => button(shortened(row.id, 40), () => open(row.number), "link"), "code"],
+      [
+        "Message id",
+        (row) => button(shortened(row.id, 40), () => open(row.number), "link"),
+        "code",
+      ],
       ["Sent", (row) => moment(row.timestamp), "tight"],
-      ["Body", (row) => [row.in_flight && pill("in flight"), row.body_encoding === "text" ? row.body : pill("binary")], "preview"],
+      [
+        "Body",
+        (row) => [
+          row.in_flight && pill("in flight"),
+          row.body_encoding === "text" ? row.body : pill("binary"),
+        ],
+        "preview",
+      ],
       ["Deliveries", (row) => count(row.deliveries), "number"],
       ["Size", (row) => size(row.size), "number"],
     ];
-    const turn = (label, to, possible) => button(label, () => ((starts = to), load()), "", !possible);
+    const turn = (label, to, possible) =>
+      button(label, () => ((starts = to), load()), "", !possible);
     return [
-      items.length ? table(columns, items) : empty(scanned ? `No match among ${counted(scanned, "message")}.` : "There are no messages."),
+      items.length
+        ? table(columns, items)
+        : empty(
+            scanned ? `No match among ${counted(scanned, "message")}.` : "There are no messages.",
+          ),
       (next !== null || starts.length > 1) &&
         h(
           "div.pager",
@@ -73,28 +93,44 @@ export function messageBrowser(destination) {
     const message = await get("message", { destination, number }).catch((error) => error);
     const close = () => dialog.close();
     const verbs = message instanceof Error || message.in_flight ? [] : available;
-    const buttons = verbs.map((verb) => changeButton(verb, `${verb}…`, { destination, number }, close));
+    const buttons = verbs.map((verb) =>
+      changeButton(verb, `${verb}…`, { destination, number }, close),
+    );
     const content = message instanceof Error ? failure(message) : details(message);
-    const dialog = openDialog("Message", [content, h("div.actions", buttons, button("Close", close))], "wide");
+    const dialog = openDialog(
+      "Message",
+      [content, h("div.actions", buttons, button("Close", close))],
+      "wide",
+    );
   }
 
   function follow({ role, epoch }, holdsDeadLetters) {
     if (term === `${role} ${epoch}`) return;
     term = `${role} ${epoch}`;
-    available = destination.startsWith("mqtt-session:") ? [] : [...(holdsDeadLetters ? ["Retry"] : []), "Move", "Purge"];
+    available = destination.startsWith("mqtt-session:")
+      ? []
+      : [...(holdsDeadLetters ? ["Retry"] : []), "Move", "Purge"];
     form.hidden = role !== "master";
     if (role === "master") return search();
     show(actions);
     show(results, empty("Messages are browsed on the master."));
   }
 
-  const element = h("section.card.flush", h("div.heading", h("h2", "Messages"), actions), form, results);
+  const element = h(
+    "section.card.flush",
+    h("div.heading", h("h2", "Messages"), actions),
+    form,
+    results,
+  );
   return { element, follow, reload: load };
 }
 
 export function subscriptionPage(root, query) {
   const browser = messageBrowser(query.get("queue") ?? "");
-  root.append(h("div.title", h("h1", query.get("title") ?? "", pill("subscription"))), browser.element);
+  root.append(
+    h("div.title", h("h1", query.get("title") ?? "", pill("subscription"))),
+    browser.element,
+  );
   return ({ status }) => browser.follow(status, false);
 }
 
@@ -108,9 +144,18 @@ function details(message) {
     persistent: message.persistent,
     deliveries: message.deliveries,
   };
-  const list = (entries) => h("dl", entries.map(([name, value]) => [h("dt", name), h("dd", String(value))]));
+  const list = (entries) =>
+    h(
+      "dl",
+      entries.map(([name, value]) => [h("dt", name), h("dd", String(value))]),
+    );
   const properties = Object.entries(message.properties);
-  const notes = [message.body_kind, size(message.size), message.body_encoding === "base64" && "as Base64", message.truncated && "cut short"];
+  const notes = [
+    message.body_kind,
+    size(message.size),
+    message.body_encoding === "base64" && "as Base64",
+    message.truncated && "cut short",
+  ];
   return h(
     "div.details",
     { tabindex: -1, autofocus: true },

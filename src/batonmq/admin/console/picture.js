@@ -11,15 +11,27 @@ const BRIDGE_LENGTH = 118;
 const MIN_WIDTH = 720;
 const MAX_GROUPS = 24;
 
-const STORES = { directory: "Shared directory", database: "Shared database", replicated: "Replicated journal" };
-const LOCKS = { file: "file lock", database: "database lease", etcd: "etcd lease", peer: "no arbiter" };
+const STORES = {
+  directory: "Shared directory",
+  database: "Shared database",
+  replicated: "Replicated journal",
+};
+const LOCKS = {
+  file: "file lock",
+  database: "database lease",
+  etcd: "etcd lease",
+  peer: "no arbiter",
+};
 
 export function picture(overview) {
   const members = membersOf(overview);
   const columns = columnsOf(overview.status);
   const ownWidth = members.length * (BOX.width + GAP) + GAP;
   const width = ownWidth + columns.length * (BRIDGE_LENGTH + BOX.width);
-  const height = Math.max(GROUP_HEIGHT, ...columns.map((column) => column.length * (BOX.height + GAP)));
+  const height = Math.max(
+    GROUP_HEIGHT,
+    ...columns.map((column) => column.length * (BOX.height + GAP)),
+  );
   const own = overview.status.network.find((group) => group.own);
   const places = new Map([[own?.group, { x: 0, y: height / 2, width: ownWidth, column: 0 }]]);
   columns.forEach((groups, column) =>
@@ -32,9 +44,17 @@ export function picture(overview) {
   const margin = Math.max((MIN_WIDTH - width) / 2, 2);
   return svg(
     "svg.picture",
-    { viewBox: `${-margin} -2 ${width + 2 * margin} ${height + 4}`, role: "group", "aria-label": "Brokers and bridges" },
+    {
+      viewBox: `${-margin} -2 ${width + 2 * margin} ${height + 4}`,
+      role: "group",
+      "aria-label": "Brokers and bridges",
+    },
     bridges(overview.status, places),
-    svg("g", { transform: `translate(0 ${(height - GROUP_HEIGHT) / 2})` }, ownGroup(overview, members, ownWidth)),
+    svg(
+      "g",
+      { transform: `translate(0 ${(height - GROUP_HEIGHT) / 2})` },
+      ownGroup(overview, members, ownWidth),
+    ),
     columns.flat().map((group) => otherGroup(group, overview.status, places.get(group.group))),
   );
 }
@@ -45,19 +65,38 @@ function membersOf({ status, standby_ready }) {
   const isMaster = status.role === "master";
   const members = [
     master
-      ? { name: master.name, role: "Master", note: isMaster ? "this broker" : master.admin, tone: "master", link: !isMaster && masterLink(master) }
+      ? {
+          name: master.name,
+          role: "Master",
+          note: isMaster ? "this broker" : master.admin,
+          tone: "master",
+          link: !isMaster && masterLink(master),
+        }
       : { name: "No master", role: "Not serving", note: "clients are waiting", tone: "bad" },
   ];
   if (!isMaster) {
     const note = `this broker · lag ${brief(status.lag)}`;
-    members.push({ name: status.name, role: status.ready ? "Standby, ready" : "Not ready", note, tone: status.ready ? "good" : "warn" });
+    members.push({
+      name: status.name,
+      role: status.ready ? "Standby, ready" : "Not ready",
+      note,
+      tone: status.ready ? "good" : "warn",
+    });
   }
   const peers = [...(replication?.peers ?? [])];
-  const mastersPlace = isMaster ? -1 : peers.findIndex((peer) => peer.name && peer.name === master?.name);
+  const mastersPlace = isMaster
+    ? -1
+    : peers.findIndex((peer) => peer.name && peer.name === master?.name);
   if (mastersPlace >= 0) peers.splice(mastersPlace, 1);
   for (const peer of peers) {
     const inSync = replication.in_sync?.includes(peer.name);
-    const [role, tone] = peer.trouble ? ["Unreachable", "absent"] : inSync ? ["Standby, in sync", "good"] : isMaster ? ["Catching up", "warn"] : ["Standby", ""];
+    const [role, tone] = peer.trouble
+      ? ["Unreachable", "absent"]
+      : inSync
+        ? ["Standby, in sync", "good"]
+        : isMaster
+          ? ["Catching up", "warn"]
+          : ["Standby", ""];
     members.push({ name: peer.name ?? "Peer", role, note: peer.address, tone });
   }
   if (isMaster && !replication) {
@@ -75,7 +114,10 @@ function ownGroup({ status, store_kind, lock_kind }, members, width) {
   const left = (place) => GAP + place * (BOX.width + GAP);
   const [top, storeTop, middle] = [40, 166, width / 2];
   const wires = members.map(({ tone }, place) => {
-    const [from, to] = [left(place) + BOX.width / 2, middle + 36 * (place - (members.length - 1) / 2)];
+    const [from, to] = [
+      left(place) + BOX.width / 2,
+      middle + 36 * (place - (members.length - 1) / 2),
+    ];
     const d = `M${from} ${top + BOX.height}C${from} 146 ${to} 132 ${to} ${storeTop}`;
     return svg(`path.wire.${tone}`, { d });
   });
@@ -110,7 +152,10 @@ function box({ name, role, note, tone, link }, x, y) {
 /** The other groups, by how many bridges away they are. */
 function columnsOf({ network, bridges }) {
   const unheard = bridges.filter((bridge) => !network.some(({ group }) => group === bridge.group));
-  let rest = [...network.filter((group) => !group.own), ...unheard.map((bridge) => ({ ...bridge, sends_to: [] }))];
+  let rest = [
+    ...network.filter((group) => !group.own),
+    ...unheard.map((bridge) => ({ ...bridge, sends_to: [] })),
+  ];
   rest = rest.slice(0, MAX_GROUPS);
   const sends = (from, to) => from.sends_to.some((edge) => edge.group === to.group);
   const columns = [];
@@ -118,7 +163,8 @@ function columnsOf({ network, bridges }) {
   while (rest.length) {
     const isNext = (group) =>
       reached.some((near) => sends(near, group) || sends(group, near)) ||
-      (!columns.length && bridges.some((bridge) => bridge.group === group.group && bridge.connected));
+      (!columns.length &&
+        bridges.some((bridge) => bridge.group === group.group && bridge.connected));
     reached = rest.some(isNext) ? rest.filter(isNext) : rest;
     rest = rest.filter((group) => !reached.includes(group));
     columns.push(reached);
@@ -128,27 +174,49 @@ function columnsOf({ network, bridges }) {
 
 function otherGroup({ group, broker }, status, { x, y }) {
   const bridge = status.bridges.find((each) => each.group === group);
-  const reachable = status.network.some((from) => from.sends_to.some((edge) => edge.group === group && edge.up));
-  const [role, tone] = bridge?.connected ? ["Bridged", "good"] : reachable ? ["Further off", ""] : ["Bridge down", "bad"];
+  const reachable = status.network.some((from) =>
+    from.sends_to.some((edge) => edge.group === group && edge.up),
+  );
+  const [role, tone] = bridge?.connected
+    ? ["Bridged", "good"]
+    : reachable
+      ? ["Further off", ""]
+      : ["Bridge down", "bad"];
   const waiting = bridge ? bridge.held + bridge.in_doubt : 0;
-  const note = waiting && !bridge.connected ? `${count(waiting)} waiting for it` : (bridge?.address ?? `group ${group.slice(0, 8)}`);
+  const note =
+    waiting && !bridge.connected
+      ? `${count(waiting)} waiting for it`
+      : (bridge?.address ?? `group ${group.slice(0, 8)}`);
   return box({ name: broker || group, role, note, tone }, x, y - BOX.height / 2);
 }
 
 function bridges({ network, bridges }, places) {
   const own = network.find((group) => group.own)?.group;
-  const edges = network.flatMap(({ group, sends_to }) => sends_to.map((edge) => [group, edge.group, edge.up]));
-  const inward = bridges.filter((bridge) => bridge.direction === "in").map((bridge) => [bridge.group, own, true]);
+  const edges = network.flatMap(({ group, sends_to }) =>
+    sends_to.map((edge) => [group, edge.group, edge.up]),
+  );
+  const inward = bridges
+    .filter((bridge) => bridge.direction === "in")
+    .map((bridge) => [bridge.group, own, true]);
   const pairs = new Map();
   for (const [from, to, up] of [...edges, ...inward]) {
     if (!places.has(from) || !places.has(to)) continue;
     const order = (a, b) => places.get(a).x - places.get(b).x || places.get(a).y - places.get(b).y;
     const [near, far] = [from, to].sort(order);
     const pair = pairs.get(`${near} ${far}`) ?? { near, far, up: true };
-    pairs.set(`${near} ${far}`, { ...pair, up: pair.up && up, [from === near ? "outward" : "inward"]: true });
+    pairs.set(`${near} ${far}`, {
+      ...pair,
+      up: pair.up && up,
+      [from === near ? "outward" : "inward"]: true,
+    });
   }
   return [...pairs.values()].map((pair) =>
-    arrow(pair, places.get(pair.near), places.get(pair.far), pair.near === own && bridges.find((b) => b.group === pair.far)),
+    arrow(
+      pair,
+      places.get(pair.near),
+      places.get(pair.far),
+      pair.near === own && bridges.find((b) => b.group === pair.far),
+    ),
   );
 }
 
@@ -156,7 +224,9 @@ function arrow({ up, outward, inward }, near, far, counts) {
   const tone = up ? "good" : "bad";
   if (near.column === far.column) {
     const x = near.x + near.width / 2;
-    return svg(`path.wire.${tone}`, { d: `M${x} ${near.y + BOX.height / 2}V${far.y - BOX.height / 2}` });
+    return svg(`path.wire.${tone}`, {
+      d: `M${x} ${near.y + BOX.height / 2}V${far.y - BOX.height / 2}`,
+    });
   }
   const [x1, x2] = [near.x + near.width + 3, far.x - 3];
   const y1 = near.column ? near.y : near.y + Math.max(-90, Math.min(90, far.y - near.y));

@@ -22,8 +22,17 @@ export function table(columns, rows) {
     "div.scrolls",
     h(
       "table",
-      h("thead", h("tr", columns.map(([title, , kind = ""]) => h(`th.${kind}`, { scope: "col" }, title)))),
-      h("tbody", rows.map((row) => h("tr", cells(row)))),
+      h(
+        "thead",
+        h(
+          "tr",
+          columns.map(([title, , kind = ""]) => h(`th.${kind}`, { scope: "col" }, title)),
+        ),
+      ),
+      h(
+        "tbody",
+        rows.map((row) => h("tr", cells(row))),
+      ),
     ),
   );
 }
@@ -39,7 +48,8 @@ export function listPage(root, { title, path, nothing, columns, prepare, query =
     Object.assign(query, { offset: 0 }, changes);
     if (overview) refresh(overview);
   };
-  const turn = (label, offset) => button(label, () => change({ offset }), "", offset === null || offset < 0);
+  const turn = (label, offset) =>
+    button(label, () => change({ offset }), "", offset === null || offset < 0);
 
   async function refresh(current) {
     overview = current;
@@ -49,12 +59,19 @@ export function listPage(root, { title, path, nothing, columns, prepare, query =
     if (mine !== latest) return;
     if (page instanceof Error) return show(body, failure(page));
     if (!page.items.length && query.offset) return change({});
-    if (!page.items.length) return show(body, empty(query.search ? "Nothing matches." : nothing(overview)));
+    if (!page.items.length)
+      return show(body, empty(query.search ? "Nothing matches." : nothing(overview)));
     const range = `${count(query.offset + 1)}–${count(query.offset + page.items.length)} of ${count(page.total)}`;
-    const turns = page.total > PAGE_SIZE && [turn("Previous", query.offset - PAGE_SIZE), turn("Next", page.next_offset)];
+    const turns = page.total > PAGE_SIZE && [
+      turn("Previous", query.offset - PAGE_SIZE),
+      turn("Next", page.next_offset),
+    ];
     show(
       body,
-      table(columns(overview), page.items.map((row) => prepare?.(row, overview) ?? row)),
+      table(
+        columns(overview),
+        page.items.map((row) => prepare?.(row, overview) ?? row),
+      ),
       h("div.pager", h("span", range), turns),
     );
   }
@@ -65,7 +82,18 @@ export function listPage(root, { title, path, nothing, columns, prepare, query =
     "aria-label": "Filter by name",
     oninput: () => change({ search: search.value }),
   });
-  root.append(h("div.title", h("h1", title), h("div.tools", search, tools.map((tool) => tool(change)))), body);
+  root.append(
+    h(
+      "div.title",
+      h("h1", title),
+      h(
+        "div.tools",
+        search,
+        tools.map((tool) => tool(change)),
+      ),
+    ),
+    body,
+  );
   return refresh;
 }
 
