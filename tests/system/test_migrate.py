@@ -320,12 +320,12 @@ def test_without_advisories_it_finds_queues_and_outlasts_a_crash_of_the_source(t
     with migrating(f"failover:({source.url})", broker.url, "--follow") as process:
         process.send_signal(signal.SIGSTOP)
         with source:
-            contents(source, virtual)
             put(source, "many", *numbered(MANY))
             put(source, "few", *numbered(3))
             process.send_signal(signal.SIGCONT)
             wait_until(lambda: stored(broker) > MANY // 4)
         with source:
+            contents(source, virtual)  # Made now, as ActiveMQ may forget an empty queue in a crash.
             put(source, c.Topic("VirtualTopic.t"), b"once")
             wait_until(lambda: stored(broker) > MANY)
             process.terminate()
