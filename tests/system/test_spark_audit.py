@@ -131,7 +131,8 @@ def test_the_audit_of_a_real_network_with_a_killed_master_is_clean(brokers, tmp_
                 client.ack(subscription.receive(60), wait=count == 599)
         send_numbers(b.url, "parked", range(3))
         wait_until(lambda: depth(b, ORDERS) == 0, "the last hand-over to be confirmed")
-        wait_until(lambda: len(events(brokers.store, destination="parked")) == 3, "the head")
+        for broker in (b, far):  # A reader of a live store may be a moment behind its master.
+            assert broker.stop() == 0
         page = tmp_path / "audit.html"
         code, report = audit(b.config_path, others.store, "--html", page, "--stuck-after", "0s")
     assert (code, report["faults"], report["limits"]) == (0, [], [])

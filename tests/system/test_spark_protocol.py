@@ -265,10 +265,10 @@ def test_a_browse_sees_claimed_and_non_persistent_messages_and_takes_none(broker
     send_numbers(broker.url, "orders", range(3))
     Driver(broker.url, [], maxOffsetsPerTrigger=2).claim()
     send_numbers(broker.url, "orders", [3], persistent=False)
-    send_numbers(broker.url, "orders", [4], priority=9, headers={"colour": "red"})
+    send_numbers(broker.url, "orders", [4], priority=9, headers={"colour": "red"}, duplicate_id="d")
     rows = browse(broker.url, minPartitions=2)
     assert numbers_in(rows) == [4, 0, 1, 2, 3]
-    assert rows[0]["headers"] == [("colour", "red")] and rows[0]["duplicateId"]
+    assert (rows[0]["headers"], rows[0]["duplicateId"]) == ([("colour", "red")], "d")
     assert numbers_in(drain(broker.url, "orders")) == [4, 2, 3]
     assert browse(broker.url, "unknown") == []
     with pytest.raises(InvalidDestination, match="readStream"):
