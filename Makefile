@@ -8,13 +8,14 @@ WAITING_WORKERS = $(shell $(PYTHON) -c 'import os; print(min(2 * os.cpu_count(),
 COMPILED := PYTHONPATH=$(CURDIR)/.cache/compiled
 HOT_UNIT_TESTS := tests/unit/test_*_wire.py tests/unit/test_openwire_codec.py
 
-.PHONY: help demo check test bench lint compiled system-packages pins
+.PHONY: help demo check test soak bench lint compiled system-packages pins
 .DELETE_ON_ERROR:
 
 help:
 	@echo "make demo    kill the master of a loaded pair, and account for every message"
 	@echo "make check   lint, types, the import contract and the unit tests"
 	@echo "make test    all of that and every other test; installs scripts/debian-packages.txt"
+	@echo "make soak    SEEDS=10000 simulations, then MINUTES=30 of real faults; SEED=n repeats those"
 	@echo "make bench   measure beside ActiveMQ; ONLY='name ...' picks, QUICK=1 shortens"
 	@echo "make pins    rewrite constraints.txt from what .venv holds"
 
@@ -35,6 +36,10 @@ test: lint system-packages compiled
 	$(PYTEST) tests/unit tests/sim tests/contract
 	$(COMPILED) $(PYTEST) --numprocesses $(WAITING_WORKERS) --durations 10 \
 		tests/system tests/compat $(HOT_UNIT_TESTS)
+
+soak: .venv/dev.stamp system-packages compiled
+	$(BIN)/python -m tests.soak.seeds $(SEEDS)
+	$(COMPILED) $(BIN)/python -m tests.soak $(if $(MINUTES),--minutes $(MINUTES)) $(if $(SEED),--seed $(SEED))
 
 bench: .venv/dev.stamp system-packages compiled
 	$(COMPILED) $(BIN)/python -m bench $(if $(QUICK),--quick) $(ONLY)
