@@ -51,7 +51,7 @@ groups:
         annotations:
           summary: "The store of {{ $labels.cluster }} is at {{ $value | humanizePercentage }}."
       - alert: BatonmqSlowSyncs
-        expr: histogram_quantile(0.99, rate(batonmq_sync_seconds_bucket[5m])) > 0.1
+        expr: histogram_quantile(0.99, rate(batonmq_commit_seconds_bucket[5m])) > 0.1
         for: 10m
         labels: {severity: warning}
         annotations:

@@ -302,7 +302,9 @@ def test_metrics_tell_of_roles_depths_ages_and_bridges(tmp_path):
         )
         seen = metrics(a)
         assert (
-            seen["batonmq_sync_seconds_bucket", "+Inf"] == seen["batonmq_sync_seconds_count",] > 0
+            seen["batonmq_commit_seconds_bucket", "+Inf"]
+            == seen["batonmq_commit_seconds_count",]
+            > 0
         )
 
         wanted = {

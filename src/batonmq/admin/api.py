@@ -14,7 +14,7 @@ from batonmq.admin.inventory import Inventory
 from batonmq.admin.managed import Managed, Master
 from batonmq.admin.pacing import paced, sorted_slice
 from batonmq.admin.routing import Call, Route
-from batonmq.core.claims import Claims, describe_cursors
+from batonmq.core.claims import describe_cursors
 from batonmq.ha.board import Role
 from batonmq.model.destination import parse_destination
 from batonmq.network.network import Network
@@ -108,16 +108,6 @@ async def _page(
     return s.Page(items, len(rows), stop if stop < len(rows) else None)
 
 
-async def _release_group(call: Call, wanted: s.ReleaseGroup) -> dict[str, Any]:
-    return await call.master.change(
-        lambda core: core.shared(Network).release(wanted.group, discard=wanted.discard)
-    )
-
-
-async def _drop_cursor(call: Call, wanted: s.DropCursor) -> s.Requeued:
-    return s.Requeued(await call.master.change(lambda core: core.shared(Claims).drop(wanted.name)))
-
-
 async def _openapi(call: Call, _: s.Nothing) -> dict[str, Any]:
     return _document()
 
@@ -195,13 +185,13 @@ ROUTES: Final = (
             "Delete an unused queue, or a topic with its subscriptions, and their messages."),
     _change("subscriptions/delete", s.OneSubscription, s.Outcome, errands.unsubscribe,
             "Remove an offline durable subscription or MQTT session, and its messages."),
+    _change("network/release", s.ReleaseGroup, s.Released, errands.release_group,
+            "Stop holding messages for a group that is gone for good."),
+    _change("cursors/drop", s.DropCursor, s.Requeued, errands.drop_cursor,
+            "Forget a Spark cursor, and requeue what it holds."),
     replace(_post("handover", s.Nothing, s.Status, _hand_over,
                   "Begin to pass the master role to a ready standby."), status=202),
     replace(_post("promote", s.Nothing, s.Status, _promote,
                   "Force this standby to take over. It can lose messages."), status=202),
-    _post("network/release", s.ReleaseGroup, dict[str, Any], _release_group,
-          "Stop holding messages for a group that is gone for good."),
-    _post("cursors/drop", s.DropCursor, s.Requeued, _drop_cursor,
-          "Forget a Spark cursor, and requeue what it holds."),
 )
 # fmt: on

@@ -1,4 +1,4 @@
-"""Browsing and changing messages on the master. Each slice of a change is durable in its turn."""
+"""Browsing and changing what the master holds. Each slice of a change is durable in its turn."""
 
 import time
 from collections.abc import AsyncIterator, Callable
@@ -12,6 +12,7 @@ from batonmq.admin.pacing import paced
 from batonmq.admin.showing import mentions, show
 from batonmq.core import tending
 from batonmq.core.broker import Broker
+from batonmq.core.claims import Claims
 from batonmq.core.consumer import selector_for
 from batonmq.core.queue import Queue
 from batonmq.core.subscriptions import DURABLE_PREFIX
@@ -26,6 +27,7 @@ from batonmq.model.destination import (
 )
 from batonmq.model.errors import InUse, InvalidDestination, NoRoom, quoted
 from batonmq.model.message import BodyKind, Message
+from batonmq.network.network import Network
 from batonmq.protocols.mqtt.sessions import Sessions
 from batonmq.protocols.mqtt.subscriptions import QUEUE_PREFIX as MQTT_SESSION_PREFIX
 
@@ -141,6 +143,18 @@ async def unsubscribe(master: Master, wanted: shapes.OneSubscription) -> shapes.
 
     await master.change(remove)
     return shapes.Outcome(held, 0, 0)
+
+
+async def release_group(master: Master, wanted: shapes.ReleaseGroup) -> shapes.Released:
+    outcome = await master.change(
+        lambda broker: broker.shared(Network).release(wanted.group, discard=wanted.discard)
+    )
+    return shapes.Released(**outcome)
+
+
+async def drop_cursor(master: Master, wanted: shapes.DropCursor) -> shapes.Requeued:
+    requeued = await master.change(lambda broker: broker.shared(Claims).drop(wanted.name))
+    return shapes.Requeued(requeued)
 
 
 async def _transfer(

@@ -87,7 +87,7 @@ def _commits(engine: Engine | None) -> Iterator[str]:
     if engine is None:
         return
     # Read at one moment: the caller gives way between lines.
-    name, count, seconds = "batonmq_sync_seconds", engine.commits, engine.commit_seconds
+    name, count, seconds = "batonmq_commit_seconds", engine.commits, engine.commit_seconds
     buckets = engine.commit_histogram()
     yield f"# HELP {name} How long a commit takes to become durable.\n# TYPE {name} histogram\n"
     for bound, commits in buckets:

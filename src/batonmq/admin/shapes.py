@@ -248,6 +248,15 @@ class Requeued(Struct):
     requeued: int
 
 
+class Released(Struct):
+    """Messages in doubt were requeued or discarded."""
+
+    group: str
+    requeued: int
+    discarded: int
+    topic_copies_dropped: int
+
+
 class Request(Struct, kw_only=True, forbid_unknown_fields=True):
     pass
 

@@ -1,7 +1,6 @@
 """`batonmq cursor`: what Spark's queries hold in a broker."""
 
 import time
-from urllib.parse import quote
 
 import click
 from rich import box
@@ -48,9 +47,11 @@ def list_cursors(admin: AdminClient, as_json: bool) -> None:
 @click.argument("name")
 @admin_options
 @click.confirmation_option(
-    prompt="Its checkpoint becomes unusable, and what it has not read of topics is lost. Drop it?"
+    "--yes",
+    "-y",
+    prompt="Its checkpoint becomes unusable, and what it has not read of topics is lost. Drop it?",
 )
 def drop(admin: AdminClient, name: str) -> None:
     """Forget a cursor. Messages that it holds go back to their queues, flagged as redelivered."""
-    reply = admin.call("POST", f"/api/v1/cursors/drop?name={quote(name, safe='')}")
+    reply = admin.call("POST", "/api/v1/cursors/drop", given={"name": name})
     click.echo(f"Dropped. {reply['requeued']:,} messages went back to their queues.")

@@ -1,7 +1,6 @@
 """`batonmq network`."""
 
 from typing import Final
-from urllib.parse import urlencode
 
 import click
 
@@ -66,8 +65,8 @@ def release(admin: AdminClient, group: str, as_json: bool, discard: bool, yes: b
     )
     if not yes:
         click.confirm("Release it?", abort=True, err=True)
-    query = urlencode({"group": group, "discard": str(discard).lower()})
-    outcome = admin.call("POST", f"/api/v1/network/release?{query}")
+    given = {"group": group, "discard": discard}
+    outcome = admin.call("POST", "/api/v1/network/release", given=given)
     if as_json:
         print_json(outcome)
     else:

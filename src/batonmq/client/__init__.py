@@ -1,6 +1,6 @@
 """The Python client, with `failover:`. Only the names in `__all__` are public.
 
-with Client("failover:(tcp://127.0.0.1:61616,tcp://127.0.0.1:61617)") as client:
+with Client("failover:(tcp://127.0.0.1:61616,tcp://127.0.0.1:61716)") as client:
     client.send("orders", "order 17")
     for message in client.subscribe("orders"):
         print(message.text)

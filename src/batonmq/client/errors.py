@@ -8,7 +8,10 @@ class NotConnected(BatonError):
 
 
 class OutcomeUnknown(BatonError):
-    """The broker may or may not have done what was asked, and the client cannot find out."""
+    """The broker may or may not have done what was asked, and the client cannot find out.
+
+    Sending again may store a message twice, unless both sends have one `duplicate_id`.
+    """
 
 
 class ConnectionLost(BatonError):

@@ -85,7 +85,10 @@ class Outbox:
         self._shrunk.set()
         self._shrunk.clear()
         if error is not None and send.in_doubt:
-            error = OutcomeUnknown(f"a message may or may not be stored: {error}")
+            error = OutcomeUnknown(
+                "a message may or may not be stored, so only one with a duplicate_id is safe to "
+                f"send again: {error}"
+            )
         if send.waiter is None:
             if error is not None:
                 self._failures += 1

@@ -159,8 +159,12 @@ class Network:
         self._advertise(edges=True)
         self._changed(wants, rewired=True)
         log.warning("released group %s: %d in doubt, %d topic copies", group, in_doubt, copies)
-        outcome = "discarded" if discard else "requeued"
-        return {"group": group, outcome: in_doubt, "topic_copies_dropped": copies}
+        return {
+            "group": group,
+            "requeued": 0 if discard else in_doubt,
+            "discarded": in_doubt if discard else 0,
+            "topic_copies_dropped": copies,
+        }
 
     def known_groups(self) -> dict[str, str]:
         """Every other group that is heard of or owed something, and its last master's name."""

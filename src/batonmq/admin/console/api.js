@@ -16,8 +16,8 @@ async function call(path, query, options) {
 export const get = (path, query = {}, timeout = READ_TIMEOUT) =>
   call(path, query, { signal: AbortSignal.timeout(timeout) });
 
-export const post = (path, body = {}, query = {}) =>
-  call(path, query, {
+export const post = (path, body = {}) =>
+  call(path, {}, {
     method: "POST",
     headers: { "Content-Type": "application/json" },
     body: JSON.stringify(body),

@@ -94,5 +94,5 @@ const drop = ({ name }) =>
     verb: "Drop",
     danger: true,
     act: async () =>
-      `Dropped; ${counted((await post("cursors/drop", {}, { name })).requeued, "message")} requeued.`,
+      `Dropped; ${counted((await post("cursors/drop", { name })).requeued, "message")} requeued.`,
   });

@@ -1,6 +1,7 @@
 """A batch read: what queues hold, left where it is."""
 
 from collections.abc import Iterator, Mapping
+from typing import Final
 
 import pyarrow as pa
 from pyspark.sql.datasource import DataSourceReader
@@ -11,13 +12,14 @@ from batonmq.spark.source.options import Options
 from batonmq.spark.source.reading import SPLIT_OPTIONS, Share, Splitting, read_share
 from batonmq.wire.link.spark import Browse, Stretches, Survey
 
+_OPTIONS: Final = (*CONNECTION_OPTIONS, *SPLIT_OPTIONS, "destination")
+
 
 class BrowseReader(DataSourceReader):
     # No `pushFilters`: Spark reuses the filtered reader for later, unfiltered queries.
 
     def __init__(self, given: Mapping[str, str]) -> None:
-        known = *CONNECTION_OPTIONS, "destination", *SPLIT_OPTIONS
-        options = Options(given, "a batch read", known)
+        options = Options(given, "a batch read", _OPTIONS)
         self._addresses = addresses_of(options)
         self._destination = parse_destination(options.required("destination", "orders"))
         self._splitting = Splitting(options)

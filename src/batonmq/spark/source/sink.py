@@ -27,6 +27,7 @@ from batonmq.spark.source.rows import RowMaker
 from batonmq.wire.link.spark import MAX_NAME, Discard, Done, Publish, Stage, Write
 
 _OPTIONS: Final = (*CONNECTION_OPTIONS, "destination")
+_BATCH_OPTIONS: Final = (*_OPTIONS, "txnAppId", "txnVersion")
 
 
 @dataclass
@@ -78,7 +79,7 @@ class BatchWriter(DataSourceArrowWriter):
     def __init__(self, given: Mapping[str, str], schema: StructType, overwrite: bool) -> None:
         if overwrite:
             raise WrongOption('a destination cannot be overwritten; use .mode("append")')
-        options = Options(given, "a batch write", (*_OPTIONS, "txnAppId", "txnVersion"))
+        options = Options(given, "a batch write", _BATCH_OPTIONS)
         self._sink = _Sink(options, schema)
         self._write = None
         if options.get("txnAppId") or options.get("txnVersion"):
