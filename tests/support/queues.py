@@ -31,5 +31,11 @@ def drain(url, queue, **options):
                 return messages
 
 
+def depth(broker, queue):
+    """How many messages it holds. A bare name is a queue's."""
+    name = queue if "://" in queue else f"queue://{queue}"
+    return sum(row["messages"] for row in broker.status()["destinations"] if row["name"] == name)
+
+
 def texts(messages):
     return [message.text for message in messages]

@@ -255,12 +255,11 @@ def test_what_commands_print_as_json(master, tmp_path):
         "purge late",
     ):
         results[words.removesuffix(" late")] = command(master, *words.split(), "--json")
+    not_begun = Drill(Endpoint(f"failover:({master.url})", None, None, None), 1)
     lines = [
         *keys_of_type("journal repair", Outcome),
         *keys_of_type("pipeline audit", Report),
-        *keys_of_value(
-            "drill ", drill._report_of(Drill(Endpoint(master.url, None, None, None), 1))
-        ),
+        *keys_of_value("drill ", drill._report_of(not_begun)),
         *keys_of_type("migrate queues.*", Tally),
     ]
     for name, result in results.items():
