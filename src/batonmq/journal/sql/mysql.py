@@ -29,6 +29,10 @@ MIN_PACKET: Final = 4 << 20
 
 _TLS_CAPABILITY: Final = 1 << 11
 _NO_SUCH_TABLE: Final = 1146
+# A switchover makes a server a replica under its open connections, and lets administrators go on
+# writing there. So every request ends with this question.
+_AND_ITS_ROLE: Final = b";SELECT @@read_only"
+_AN_HOUR: Final = 3_600_000
 _LOGIN: Final = "check the user and password in the URL, and from which hosts the user may connect"
 _RIGHTS: Final = (
     "check that the database exists, and grant this user CREATE, SELECT, INSERT, UPDATE and DELETE"
@@ -62,8 +66,15 @@ class _Raw(aiomysql.Connection):  # type: ignore[misc]
 
     async def fetch(self, sql: bytes) -> Sequence[Row]:
         # A cursor would spend a round trip on each of the server's notes, and print them.
-        await self.query(sql)
-        return self._result.rows or ()
+        await self.query(sql + _AND_ITS_ROLE)
+        rows = self._result.rows or ()
+        await self.check_role()
+        return rows
+
+    async def check_role(self) -> None:
+        await self.next_result()
+        if self._result.rows[0][0] not in (0, "OFF"):
+            raise Unavailable("the server is read-only, perhaps a replica")
 
     def abort(self) -> None:
         if self._writer is not None:
@@ -79,15 +90,17 @@ class _Connection:
         return await self._raw.fetch(b"".join(_render(sql, values)))
 
     async def write(self, guard: Statement, then: Sequence[Statement]) -> bool:
-        if not then:
-            return bool(await self._raw.query(b"".join(_render(*guard))))
-        script = [b"START TRANSACTION;", *_render(*guard), b";SET @guarded = ROW_COUNT() > 0;"]
-        for statement in then:
-            script += [*_render(*statement), b";"]
-        await self._raw.query(b"".join([*script, b"COMMIT"]))
-        changed = await self._raw.next_result()
-        for _ in range(len(then) + 2):  # The last reply is the commit's.
-            await self._raw.next_result()
+        if then:
+            script = [b"START TRANSACTION;", *_render(*guard), b";SET @guarded = ROW_COUNT() > 0;"]
+            for statement in then:
+                script += [*_render(*statement), b";"]
+            await self._raw.query(b"".join([*script, b"COMMIT", _AND_ITS_ROLE]))
+            changed = await self._raw.next_result()
+            for _ in range(len(then) + 2):  # The last of these replies is the commit's.
+                await self._raw.next_result()
+        else:
+            changed = await self._raw.query(b"".join([*_render(*guard), _AND_ITS_ROLE]))
+        await self._raw.check_role()
         return bool(changed)
 
     async def hold(self, key: int) -> bool:
@@ -118,13 +131,24 @@ class _Connection:
         )
         risks = {
             f"innodb_flush_log_at_trx_commit is {flush}": flush in (0, 2),
-            "innodb_doublewrite is off": doublewrite in (0, "OFF"),
+            "innodb_doublewrite is off": doublewrite in (0, "OFF", "DETECT_ONLY"),
             f"sync_binlog is {sync_binlog}": binlog and sync_binlog != 1,
         }
         return [
             f"{setting}, so a crash or a power cut can lose confirmed messages; set it to 1"
             for setting, risky in risks.items()
             if risky
+        ] + await self._replication_warnings()
+
+    async def _replication_warnings(self) -> list[str]:
+        found = await self.query("SHOW GLOBAL VARIABLES LIKE 'rpl_semi_sync_%'", ())
+        settings = {row[0]: row[1] for row in found}
+        return [
+            f"{name}_timeout is {wait} ms, after which commits wait for no replica and a failover "
+            "can lose confirmed messages; raise it to an hour or more"
+            for name in ("rpl_semi_sync_master", "rpl_semi_sync_source")
+            if settings.get(f"{name}_enabled") == "ON"
+            if (wait := int(settings[f"{name}_timeout"])) < _AN_HOUR
         ]
 
     def abort(self) -> None:
@@ -178,11 +202,7 @@ async def connect(url: DatabaseUrl, endpoint: Endpoint, lease: float) -> _Connec
             + (f", idle_transaction_timeout = {seconds}" if "MariaDB" in raw.server_version else "")
         )
         await raw.query("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
-        [(read_only, packet)] = await connection.query(
-            "SELECT @@read_only, @@max_allowed_packet", ()
-        )
-        if read_only not in (0, "OFF"):
-            raise Unavailable("the server is read-only, perhaps a replica")
+        [(packet,)] = await connection.query("SELECT @@max_allowed_packet", ())
         if packet < MIN_PACKET:
             raise StoreError(f"max_allowed_packet is {packet}; raise it to {MIN_PACKET} or more")
     except BaseException as error:

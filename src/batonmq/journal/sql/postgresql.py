@@ -26,7 +26,9 @@ WORDS: Mapping[str, str] = {
     "store_plainly": "ALTER TABLE {table} ALTER COLUMN data SET STORAGE EXTERNAL",
 }
 
+_POOLER: Final = "if there is a pooler, give it session mode or connect past it"
 _REMEDIES: Final = {
+    **dict.fromkeys(("26000", "42P05"), _POOLER),  # Our prepared statements are elsewhere.
     "28": "check the user and password in the URL, and the server's pg_hba.conf",
     "3D000": "create the database, or correct its name in the URL",
     "3F000": "create the schema and grant this user USAGE and CREATE on it",
@@ -36,6 +38,7 @@ _REMEDIES: Final = {
 # Connection, transaction state, rollback, resources, lock, shutdown and I/O errors; then those
 # of two brokers that create one table at once.
 _PASSING: Final = ("08", "25", "40", "53", "55", "57", "58", "23505", "42P07", "42710")
+_RELAXED_COMMITS: Final = ("off", "local")  # They wait for no disk, or for no standby.
 
 
 class _Connection:
@@ -43,9 +46,18 @@ class _Connection:
         self._raw = raw
         self._relaxed_commits = relaxed_commits
         self._held: set[int] = set()
+        self._outran_standby = False
+        raw.add_log_listener(self._on_notice)
+
+    def _on_notice(self, _: object, notice: asyncpg.PostgresLogMessage) -> None:
+        # A commit that is cancelled while it waits for a standby succeeds, with only a warning.
+        # That has no code of its own, and its words depend on the server's language.
+        self._outran_standby |= notice.server_source_function == "SyncRepWaitForLSN"
 
     async def query(self, sql: str, values: Sequence[Value]) -> Sequence[Row]:
         rows: Sequence[Row] = await self._raw.fetch(sql, *values)
+        if self._outran_standby:
+            raise Unavailable("a commit was cancelled before the synchronous standby had it")
         return rows
 
     async def write(self, guard: Statement, then: Sequence[Statement]) -> bool:
@@ -127,6 +139,7 @@ async def connect(url: DatabaseUrl, endpoint: Endpoint, lease: float) -> _Connec
         "default_transaction_isolation": "read committed",
         "idle_in_transaction_session_timeout": milliseconds,
         "lock_timeout": milliseconds,
+        "client_min_messages": "warning",
         # So that the server lets go of a broker whose host has vanished.
         "tcp_keepalives_idle": "10",
         "tcp_keepalives_interval": "5",
@@ -143,8 +156,8 @@ async def connect(url: DatabaseUrl, endpoint: Endpoint, lease: float) -> _Connec
         )
         if read_only == "on":
             raise Unavailable("the server is read-only, perhaps a replica")
-        if commits == "off":
-            settings["synchronous_commit"] = "on"
+        # Set even if it is right, or a reload of the server's settings could turn it off.
+        settings["synchronous_commit"] = "on" if commits in _RELAXED_COMMITS else commits
         await raw.execute(
             "SELECT set_config(name, value, false) "
             "FROM unnest($1::text[], $2::text[]) AS wanted (name, value)",
