@@ -69,6 +69,13 @@ def kill_before_reply(brokers, monkeypatch):
     return arm
 
 
+def test_the_range_from_an_offset_to_itself_is_empty(broker):
+    send_numbers(broker.url, "orders", range(10))
+    driver = Driver(broker.url, [])
+    assert len(driver.batch()) == 10
+    assert driver.reader.partitions(*driver.checkpoint * 2) == []
+
+
 def test_a_claim_that_spark_never_logged_goes_to_the_next_driver(broker):
     send_numbers(broker.url, "orders", range(10))
     checkpoint = []

@@ -112,6 +112,8 @@ class StreamReader(DataSourceStreamReader, SupportsTriggerAvailableNow):
         return Offset(self._owner, ranges).stored()
 
     def partitions(self, start: dict[str, Any], end: dict[str, Any]) -> list[Share]:
+        if start == end:  # An offset names its own batch, which would be read a second time.
+            return []
         ranges, shares = self._attach(end).ranges, []
         for store, group in self._groups.items():
             if store not in ranges:
