@@ -2,7 +2,7 @@
 
 from harness import main
 from messaging import bodies, connect, fill, refusal
-from proton import ConnectionException, Delivery, Message
+from proton import ConnectionException, Delivery, Message, SSLDomain
 
 FORBIDDEN = "amqp:unauthorized-access"
 
@@ -38,5 +38,17 @@ def case_a_forbidden_destination_is_refused(url):
     assert bodies(connection.create_receiver("orders.b"), 1) == ["allowed"]
 
 
+def over_tls(url, authority):
+    """Proton sends a password unasked only over TLS."""
+    domain = SSLDomain(SSLDomain.MODE_CLIENT)
+    domain.set_trusted_ca_db(authority)
+    domain.set_peer_authentication(SSLDomain.VERIFY_PEER_NAME)
+    connection = connect(url, ssl_domain=domain, user="app", password="secret")
+    sent = ["small", "large" * 200_000]
+    fill(connection, "orders.tls", *sent)
+    assert bodies(connection.create_receiver("orders.tls"), 2) == sent
+    connection.close()
+
+
 if __name__ == "__main__":
-    main(globals())
+    main(globals() | {"case_over_tls": over_tls})

@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.amqp import proton_cases, rhea_cases, run_proton, run_rhea
 from tests.support.brokers import HOST, Group
+from tests.support.certificates import Authority
 
 DEAD_LETTERS = [{"destination": "queue://>", "dead_letter": "dead.{name}"}]
 SECURED = {
@@ -43,6 +44,14 @@ def test_proton(broker, case):
 @pytest.mark.parametrize("case", proton_cases("security.py"))
 def test_proton_security(secured, case):
     run_proton("security.py", case, url_of(secured))
+
+
+def test_proton_over_tls(brokers, tmp_path):
+    authority = Authority(tmp_path / "tls")
+    broker = brokers.start(listen=["amqp+ssl", "ssl"], tls=authority.settings, **SECURED)
+    for scheme in ("amqp+ssl", "ssl"):
+        url = f"amqps://localhost:{broker.ports[scheme]}"
+        run_proton("security.py", "over_tls", url, authority.ca)
 
 
 def test_proton_loses_nothing_in_a_takeover(brokers):
