@@ -46,6 +46,8 @@ class IncomingLink(Link):
         self.write_flow()
 
     def on_transfer(self, transfer: amqp.Transfer, payload: bytes) -> None:
+        if transfer.state is not None:
+            self.connection.transactions.note_send(transfer.state, self, has_ended=False)
         if not self.attached:
             return
         if self._first is None:
@@ -57,15 +59,19 @@ class IncomingLink(Link):
             self.credit -= 1
             self.delivery_count = (self.delivery_count + 1) & SERIAL_MASK
             if not (transfer.more or transfer.aborted):
-                self.receive(transfer, payload)
+                self._end_delivery(transfer, payload)
                 return
             self._first = transfer
         self._add_part(self._first, transfer, payload)
 
     def _add_part(self, first: amqp.Transfer, transfer: amqp.Transfer, payload: bytes) -> None:
+        first.settled, first.state = (
+            first.settled or transfer.settled,
+            first.state or transfer.state,
+        )
         if transfer.aborted:
             self._drop_parts()
-            self._return_credit()
+            self._end_delivery(first, None)
             return
         size, in_all = len(self._parts), self.connection.unfinished_bytes
         if max(size, in_all - self._max_size) + len(payload) > self._max_size:
@@ -78,14 +84,19 @@ class IncomingLink(Link):
             return
         self._parts += payload
         self.connection.unfinished_bytes += len(payload)
-        first.settled, first.state = (
-            first.settled or transfer.settled,
-            first.state or transfer.state,
-        )
         if not transfer.more:
             whole = bytes(self._parts)
             self._drop_parts()
-            self.receive(first, whole)
+            self._end_delivery(first, whole)
+
+    def _end_delivery(self, first: amqp.Transfer, payload: bytes | None) -> None:
+        """There is no payload if the client aborted it."""
+        if first.state is not None:
+            self.connection.transactions.note_send(first.state, self, has_ended=True)
+        if payload is None:
+            self._return_credit()
+        else:
+            self.receive(first, payload)
 
     def _drop_parts(self) -> None:
         self.connection.unfinished_bytes -= len(self._parts)

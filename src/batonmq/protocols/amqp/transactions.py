@@ -18,6 +18,7 @@ class Work:
     transaction: Transaction
     coordinator: object
     outcomes: dict["Sent", object] = field(default_factory=dict)
+    half_sent: set[object] = field(default_factory=set)  # Links, whether or not still attached.
 
     def enlist(self, sent: "Sent", outcome: object) -> None:
         """Only an acceptance is the core's business before the commit."""
@@ -58,12 +59,19 @@ class Transactions:
             )
         return self._open[txn_id]
 
+    def note_send(self, state: object, link: object, *, has_ended: bool) -> None:
+        """Keep track of a delivery from its first frame, if `state` puts it in a transaction."""
+        if isinstance(state, amqp.TransactionalState) and (work := self._open.get(state.txn_id)):
+            (work.half_sent.discard if has_ended else work.half_sent.add)(link)
+
     def commit(self, txn_id: bytes, then: Callable[[Refused | None], None]) -> None:
         def done(work: Work, refusal: Refused | None) -> None:
             work.ended(committed=refusal is None)
             then(refusal)
 
         work = self._take(txn_id)
+        if work.half_sent:
+            work.doom(Refused("one of its messages is incomplete, or came on a link that failed"))
         self._session.commit(work.transaction, done, work)
 
     def roll_back(self, txn_id: bytes) -> None:
