@@ -4,6 +4,7 @@ import pytest
 
 from batonmq.config.listeners import parse_listener
 from batonmq.core.access import ANONYMOUS
+from batonmq.model.errors import ProtocolError
 from batonmq.protocols.stomp.handler import StompHandler
 from batonmq.wire.stomp import encode_frame
 from tests.support.core import Core
@@ -67,3 +68,12 @@ def test_a_send_id_catches_a_resend_and_does_not_stay_on_the_message():
     for _ in range(2):
         Peer(core).say("SEND", {"destination": "/queue/q", "batonmq-send-id": "1"}, b"x")
     assert [message.properties for _, message in core.client().subscribe("q")] == [{}]
+
+
+def test_a_client_with_no_version_in_common_is_told_which_there_are():
+    peer = Peer(core := Core())
+    handler = StompHandler(core.broker, peer)
+    with pytest.raises(ProtocolError) as refusal:
+        handler.feed(encode_frame("CONNECT", {"accept-version": "2.0"}))
+    handler.last_words(refusal.value)
+    assert b"\nversion:1.2,1.1,1.0\n" in peer.written[-1]

@@ -61,7 +61,8 @@ class StompHandler(Handler):
             self._receipt = None
 
     def last_words(self, error: BatonError) -> None:
-        self.peer.write(_error_frame(error, self._receipt, self._reader.version))
+        offer = {"version": ",".join(_VERSIONS)} if self._connected is None else None
+        self.peer.write(_error_frame(error, self._receipt, self._reader.version, offer))
 
     def _agree_version(self, headers: Headers) -> None:
         offered = [each.strip() for each in headers.get("accept-version", "1.0").split(",")]
@@ -279,7 +280,9 @@ def _heart_beat(headers: Headers) -> tuple[int, int]:
     return theirs, ours
 
 
-def _error_frame(error: BatonError, receipt: str | None, version: str) -> bytes:
+def _error_frame(
+    error: BatonError, receipt: str | None, version: str, more: Headers | None = None
+) -> bytes:
     body = str(error).encode(errors="replace")
     kinds = (kind for kind in type(error).__mro__ if kind.__module__ == BatonError.__module__)
     headers = {
@@ -290,4 +293,4 @@ def _error_frame(error: BatonError, receipt: str | None, version: str) -> bytes:
     }
     if receipt is not None:
         headers["receipt-id"] = receipt
-    return encode_frame("ERROR", headers, body, version)
+    return encode_frame("ERROR", headers | (more or {}), body, version)
