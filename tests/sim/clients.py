@@ -18,12 +18,11 @@ def body_of(label, size):
     return (f"{label} ".encode() * size)[:size]
 
 
-class Link(asyncio.Protocol):
+class Conversation(asyncio.Protocol):
+    """A client's end of a connection. Subclasses `take` the bytes, and know how to `log_in`."""
+
     def __init__(self):
         self.messages = deque()
-        self._reader = FrameReader(1 << 30)
-        self._answers = {}
-        self._receipts = itertools.count()
         self._news = asyncio.Event()
         self._lost = False
 
@@ -35,6 +34,30 @@ class Link(asyncio.Protocol):
         self._news.set()
 
     def data_received(self, data):
+        self.take(data)
+        self._news.set()
+
+    async def wait_until(self, condition):
+        async with asyncio.timeout(PATIENCE):
+            while not condition():
+                if self._lost:
+                    raise ConnectionError
+                self._news.clear()
+                await self._news.wait()
+
+
+class Link(Conversation):
+    def __init__(self):
+        super().__init__()
+        self._reader = FrameReader(1 << 30)
+        self._answers = {}
+        self._receipts = itertools.count()
+
+    async def log_in(self, name):
+        self.tell("CONNECT", {"accept-version": "1.2", "client-id": name, "batonmq-token": name})
+        await self.answer("CONNECTED")
+
+    def take(self, data):
         self._reader.feed(data)
         while frame := self._reader.next_frame():
             command, headers, body = frame
@@ -45,7 +68,6 @@ class Link(asyncio.Protocol):
                 self._answers[command] = None
             else:
                 self._answers[headers.get("receipt-id")] = headers.get("message")
-        self._news.set()
 
     def tell(self, command, headers, body=b""):
         self.transport.write(encode_frame(command, headers, body))
@@ -60,17 +82,12 @@ class Link(asyncio.Protocol):
         if refusal := self._answers.pop(receipt):
             raise Refusal(refusal)
 
-    async def wait_until(self, condition):
-        async with asyncio.timeout(PATIENCE):
-            while not condition():
-                if self._lost:
-                    raise ConnectionError
-                self._news.clear()
-                await self._news.wait()
-
 
 class Client:
     """Runs `work` on a connection to the master, again and again until it returns."""
+
+    speaks = Link
+    redial_pause = 0.02
 
     def __init__(self, group, name):
         self.name = name
@@ -94,17 +111,15 @@ class Client:
         for address in itertools.cycle(self.group.addresses):
             with suppress(ConnectionError, TimeoutError):
                 async with asyncio.timeout(PATIENCE):
-                    _, link = await loop.create_connection(Link, *address)
+                    _, link = await loop.create_connection(self.speaks, *address)
                 try:
-                    login = {"client-id": self.name, "batonmq-token": self.name}
-                    link.tell("CONNECT", {"accept-version": "1.2"} | login)
-                    await link.answer("CONNECTED")
+                    await link.log_in(self.name)
                     return await self.work(link)
                 except Refusal as refusal:
                     self.refusals.append(str(refusal))
                 finally:
                     link.transport.close()
-            await asyncio.sleep(0.02)
+            await asyncio.sleep(self.redial_pause)
 
     async def work(self, link):
         raise NotImplementedError

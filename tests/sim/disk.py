@@ -12,6 +12,7 @@ from tests.sim.filesystem import Directory, File, blocks, error
 from tests.sim.threads import Worker
 
 NEEDS_SPACE = ("create", "write", "allocate", "make_directory", "link", "rename")
+READS = {"open", "lookup", "length", "names", "read", "space", "drop_cache"}
 
 
 class Call(NamedTuple):
@@ -244,8 +245,10 @@ class SimDisk:
         """Let time pass, and faults strike. Returns the path concerned."""
         self._check_alive()
         path = self._handles[handle].path if handle is not None else ""
-        call = Call(name, f"{path}/{below}" if path and below else path or below)
-        thread, failures = getcurrent(), []
+        path = f"{path}/{below}" if path and below else path or below
+        if self._world.hurried and self._may_hurry(name):
+            return path
+        call, thread, failures = Call(name, path), getcurrent(), []
 
         def arrive():
             if self._traps:
@@ -267,6 +270,10 @@ class SimDisk:
         if name in (*NEEDS_SPACE, "truncate", "remove"):
             self.changed.append(call.path)
         return call.path
+
+    def _may_hurry(self, name):
+        troubled = self._traps or self._stalled or self.broken
+        return name in READS and not troubled and self._world.random.random() < 0.9
 
     def _spring(self, call):
         for trap in [trap for trap in self._traps if call.matches(trap.calls, trap.path)]:

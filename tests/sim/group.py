@@ -58,7 +58,9 @@ class Member:
         world = self.group.world
         world.tell(f"{self} starts")
         self.process, self.node = world.spawn(self.name), None
-        self.process.clock_error = world.random.uniform(-3600, 3600)
+        self.process.clock_error = world.random.uniform(
+            -self.group.clock_skew, self.group.clock_skew
+        )
         self.disk = SimDisk(self.process, self.group.filesystem)
         self.process.start(self._run(self.process))
         return self
@@ -100,6 +102,8 @@ class _AnyLogin:
 
 
 class Group:
+    clock_skew = 3600  # How wrong a broker's wall clock may be, in seconds.
+
     def __init__(self, world, names="ab", *, capacity=1 << 30, **store):
         self.world = world
         self.filesystem = FileSystem(world, capacity)

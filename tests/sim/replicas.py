@@ -101,7 +101,8 @@ class ReplicatedGroup(Group):
     """`rules` is "arbiter", "takeover" or "continue"."""
 
     def __init__(self, world, rules, names="ab", *, limit=256 << 10, **replication):
-        world.network = OneWayNetwork(world)
+        if not isinstance(world.network, OneWayNetwork):
+            world.network = OneWayNetwork(world)
         super().__init__(world, names, limit=limit)
         self.rules = rules
         self.members = [Copyholder(self, name) for name in names]

@@ -8,12 +8,29 @@ from batonmq.journal.disk import settle
 
 
 class Thread(greenlet):
-    def __init__(self, process, work):
-        super().__init__(work)
-        self.process = process
+    """Does one piece of work after another, since a new greenlet costs several system calls."""
+
+    idle = []
+
+    def __init__(self):
+        super().__init__()
+        self.work = None
+
+    @classmethod
+    def doing(cls, work):
+        thread = cls.idle.pop() if cls.idle else cls()
+        thread.work = work
+        return thread
+
+    def run(self):
+        while True:
+            self.work()
+            self.work = None
+            self.idle.append(self)
+            self.suspend()
 
     def resume(self):
-        if not self.dead:
+        if self.work is not None:
             self.parent = getcurrent()
             self.switch()
 
@@ -35,7 +52,7 @@ class Worker:
         if not self._stopped:  # A real one would never answer either.
             self._jobs.append((future, function))
             if len(self._jobs) == 1:
-                thread = Thread(self._process, self._work)
+                thread = Thread.doing(self._work)
                 self._threads[thread] = None
                 self._process.soon(thread.resume)
         return future

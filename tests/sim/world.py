@@ -13,12 +13,15 @@ from xxhash import xxh3_64
 from tests.sim.network import Network
 
 MAX_STEPS_WITHOUT_TIME = 200_000
+CALLBACKS_AT_ONCE = 20
 START_OF_TIME = 1_800_000_000  # What the wall clock shows at first, in seconds since 1970.
 
 
 class World:
-    def __init__(self, seed, *, verbose=False):
+    def __init__(self, seed, *, verbose=False, hurried=False):
+        """If `hurried`, callbacks run in bursts and most reads of a disk take no time."""
         self.seed = seed
+        self.hurried = hurried
         self.random = random.Random(seed)
         self.now = 0.0
         self.verbose = verbose
@@ -55,7 +58,8 @@ class World:
 
     def at(self, when, action, process=None):
         """An action of a process waits while that is frozen, and is dropped if it is dead."""
-        heapq.heappush(self._events, (max(when, self.now), next(self._order), process, action))
+        when = when if when > self.now else self.now
+        heapq.heappush(self._events, (when, next(self._order), process, action))
 
     def after(self, delay, action, process=None):
         self.at(self.now + delay, action, process)
@@ -147,7 +151,7 @@ class Process:
         return task.result()
 
     def soon(self, action):
-        self.world.after(0, action, self)
+        self.world.at(0, action, self)
 
     def step(self, action):
         if self.frozen:
@@ -177,14 +181,13 @@ class Process:
             self._run(self.loop.unwind)
 
     def _run(self, action):
-        outer, outer_loop = self.world.running, events._get_running_loop()
-        self.world.running = self
+        outer, self.world.running = self.world.running, self
         events._set_running_loop(self.loop)
         try:
             action()
         finally:
             self.world.running = outer
-            events._set_running_loop(outer_loop)
+            events._set_running_loop(outer and outer.loop)
 
     def _check(self, task):
         if not task.cancelled() and task.exception() and self.alive:
@@ -199,6 +202,7 @@ class Loop(asyncio.AbstractEventLoop):
         self._world = process.world
         self._tasks = {}
         self._ready = deque()
+        self._is_due = False
 
     def time(self):
         return self._world.now
@@ -206,7 +210,11 @@ class Loop(asyncio.AbstractEventLoop):
     def call_soon(self, callback, *args, context=None):
         handle = asyncio.Handle(callback, args, self, context)
         self._ready.append(handle)
-        self._process.soon(self._run_next)
+        if not self._world.hurried:
+            self._process.soon(self._run_next)
+        elif not self._is_due:
+            self._is_due = True
+            self._process.soon(self._run_ready)
         return handle
 
     call_soon_threadsafe = call_soon
@@ -261,6 +269,14 @@ class Loop(asyncio.AbstractEventLoop):
 
     def _timer_handle_cancelled(self, handle):
         pass
+
+    def _run_ready(self):
+        for _ in range(CALLBACKS_AT_ONCE):
+            if not self._ready:
+                self._is_due = False
+                return
+            self._run_next()
+        self._process.soon(self._run_ready)
 
     def _run_next(self):
         handle = self._ready.popleft()
