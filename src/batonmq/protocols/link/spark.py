@@ -6,6 +6,7 @@ from typing import Final
 from batonmq.core.broker import Broker
 from batonmq.core.browsing import browse, survey
 from batonmq.core.claims import Claims
+from batonmq.core.proof import prove_mastery
 from batonmq.core.session import Session
 from batonmq.core.staging import Staging, part_key
 from batonmq.model.destination import Destination, parse_destination
@@ -43,6 +44,13 @@ class SparkService:
         if self._answering:  # Or requests alone could fill memory with replies.
             raise ProtocolError("a request came before the last was answered; upgrade the caller")
         self._answering = True
+        try:
+            self._answer(frame)
+        except Refused:
+            prove_mastery(self._session.broker)  # It ends the query, and may tell it to start anew.
+            raise
+
+    def _answer(self, frame: Frame) -> None:
         session, claims, reply = self._session, self._claims, self._reply
         match frame:
             case wire.Attach():

@@ -3,6 +3,7 @@
 import re
 from typing import Final
 
+from batonmq.core.proof import prove_mastery
 from batonmq.core.session import Session
 from batonmq.core.transaction import Transaction
 from batonmq.model.errors import Refused, UnknownTransaction
@@ -49,6 +50,7 @@ class XaResource:
         return self._branches.find(xid) is not None or self._branches.is_prepared(xid)
 
     def recover(self, info: TransactionInfo) -> None:
+        prove_mastery(self._session.broker)  # A manager forgets a branch that is not listed.
         found = filter(None, map(_XID.fullmatch, self._branches.prepared(self._session)))
         keys = [XaTransactionId(int(m[1]), bytes.fromhex(m[2]), bytes.fromhex(m[3])) for m in found]
         # Any beyond one frame's worth are listed once these are finished.
@@ -60,6 +62,7 @@ class XaResource:
         except XaError:
             raise
         except UnknownTransaction as unknown:
+            prove_mastery(self._session.broker)
             raise XaError(unknown, XAER_NOTA) from None
         except Refused as refusal:
             raise XaError(refusal, XAER_RMFAIL) from None
@@ -78,7 +81,9 @@ class XaResource:
             case TransactionStep.ROLLBACK:
                 self._echoes.discard(key)
                 gone = not self.is_unfinished(key) and not self._branches.was_committed(xid)
-                if not (gone and self._reconnected):
+                if gone and self._reconnected:
+                    prove_mastery(self._session.broker)
+                else:
                     self._branches.rollback(self._session, xid)
             case TransactionStep.FORGET:
                 pass  # No branch is ever finished heuristically, so there is nothing to forget.
