@@ -27,10 +27,16 @@ class Worker:
         self._jobs: SimpleQueue[tuple[asyncio.Future[Any], Callable[[], Any]] | None]
         self._jobs = SimpleQueue()
         self._when_idle = when_idle
+        self._given = self._done = 0
         threading.Thread(target=self._work, name=f"batonmq-{name}", daemon=True).start()
+
+    @property
+    def is_idle(self) -> bool:
+        return self._given == self._done
 
     def run(self, function: Callable[[], T]) -> asyncio.Future[T]:
         """Cancelling the future does not stop the function."""
+        self._given += 1
         future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         self._jobs.put((future, function))
         return future
@@ -50,6 +56,7 @@ class Worker:
             result = function()
         except Exception as raised:
             error = raised
+        self._done += 1
         if self._when_idle:
             self._when_idle(self)
         with suppress(RuntimeError):  # The loop has closed.

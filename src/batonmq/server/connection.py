@@ -195,6 +195,10 @@ class Connection(asyncio.Protocol):
         self.drop(reason)
         self._transport.abort()
 
+    def fileno(self) -> int:
+        found = self._transport.get_extra_info("socket")
+        return -1 if found is None else int(found.fileno())
+
     def abandon(self) -> None:
         """This broker is no longer master, so its core is not told."""
         self.handler = None

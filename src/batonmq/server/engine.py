@@ -8,6 +8,7 @@ from bisect import bisect_left
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from itertools import accumulate
+from time import perf_counter
 from typing import Final, NoReturn, Protocol, TypeVar
 
 from batonmq.core.broker import Broker
@@ -25,7 +26,7 @@ MAX_BATCH_BYTES: Final = 8 * 1024 * 1024  # Beyond it, sockets are not read unti
 _LAZY_BYTES: Final = 256 * 1024
 _LAZY_SECONDS: Final = 0.05  # With a tick, how long records that nobody waits for may wait.
 _RETRY_PERIOD: Final = 0.05
-_COMMIT_BOUNDS: Final = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5)
+_COMMIT_BOUNDS: Final = [0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5]
 
 T = TypeVar("T")
 
@@ -80,7 +81,8 @@ class Engine:
         self._lazy_since: float | None = None
         self._announce_at = 0.0
         self._spans: list[Span] = []  # Being read.
-        self._write_wanted, self._read_wanted = asyncio.Event(), asyncio.Event()
+        self._read_wanted = asyncio.Event()
+        self._resting: asyncio.Future[None] | None = None  # The writer, with nothing to write.
         self._failure: asyncio.Future[NoReturn] = self._loop.create_future()
 
     async def run(self) -> NoReturn:
@@ -95,7 +97,8 @@ class Engine:
         if not self._turn_due:
             self._turn_due = True
             self.broker.now = int(self._clock() * 1000)
-            self._loop.call_soon(self._turn)
+            if not self._rouse_writer():
+                self._loop.call_soon(self._turn)
 
     async def durable(self, at_cut: Callable[[], None] | None = None) -> None:
         """Wait until all that is done so far is. `at_cut` runs with the state at a batch's end."""
@@ -112,10 +115,18 @@ class Engine:
         """Commit everything, and tell the followers."""
         await self.durable()
         await self.durable()  # Releasing output may acknowledge what it delivered.
-        finished, self._announce_at = self._progress.finished, 0
+        finished, self._announce_at = self._progress.finished, 0.0
         while self._announce_at == 0 or self._progress.finished == finished:
-            self._write_wanted.set()
+            self.wake()
             await asyncio.sleep(0.001)
+
+    def _rouse_writer(self) -> bool:
+        """It takes the next turn itself, so that no input slips in between a cut and its write."""
+        resting, self._resting = self._resting, None
+        if resting is None or resting.cancelled():
+            return False
+        resting.set_result(None)
+        return True
 
     def _turn(self) -> None:
         self._turn_due = False
@@ -164,7 +175,7 @@ class Engine:
         self.upkeep.appended(broker.log.end)
         self._lazy_since = None
         self._seal()
-        self._write_wanted.set()
+        self._rouse_writer()
         if self.after_cut:
             for resume in self.after_cut:
                 self._loop.call_soon(resume)
@@ -181,26 +192,28 @@ class Engine:
             outlet.release()
 
     async def _write(self) -> NoReturn:
-        writer, watch, room = self.writer, self._progress.watch, self.broker.room
+        writer, watch, broker = self.writer, self._progress.watch, self.broker
         while True:
-            await self._write_wanted.wait()
-            self._write_wanted.clear()
+            if self._batch is None:
+                resting = self._resting = self._loop.create_future()
+                await resting
+                self._turn()
             if (batch := self._batch) is not None:
-                began = self._loop.time()
+                began = perf_counter()  # The loop's clock has only whole milliseconds.
                 await self._append(batch)
                 self.commits += 1
-                took = self._loop.time() - began
+                took = perf_counter() - began
                 self.commit_seconds += took
                 self._commit_buckets[bisect_left(_COMMIT_BOUNDS, took)] += 1
                 self.confirmed, self._batch = batch.end, None
-                self.wake()
                 self._release()
+                if self.outlets or broker.log.size or broker.dirty or broker.reads.waiting:
+                    self.wake()
             if self._loop.time() >= self._announce_at:
                 with suppress(Unavailable):
                     await watch(writer.announce())
                 self._announce_at = self._loop.time() + ANNOUNCE_PERIOD
-            if room.disk_full != writer.short_of_space:
-                room.disk_full = writer.short_of_space
+            broker.room.disk_full = writer.short_of_space
 
     async def _append(self, batch: Batch) -> None:
         await self._patiently(lambda: self._progress.watch(self.writer.append(batch)))
@@ -239,8 +252,6 @@ class Engine:
             self.wake()
             self.broker.timers.uptime = self._loop.time() - self._began
             self.broker.tick()
-            if self._loop.time() >= self._announce_at:
-                self._write_wanted.set()
             await asyncio.sleep(TICK)
 
     async def _failed(self) -> NoReturn:

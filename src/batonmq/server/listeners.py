@@ -6,6 +6,7 @@ import logging
 import os
 import socket
 from collections.abc import Awaitable
+from contextlib import suppress
 from typing import Final
 
 from batonmq.config.listeners import Listener, parse_listener
@@ -120,6 +121,14 @@ class Listeners:
         self._stop_accepting()
         for connection in self.connections():
             connection.abandon()
+
+    def sever(self) -> None:
+        """Turn every client away, from another thread, while the loop stands still."""
+        log.error("the disk is not answering, so clients are being sent to the next master")
+        listening = [each.fileno() for server in self._servers for each in server.sockets]
+        for number in listening + [connection.fileno() for connection in self.connections()]:
+            with suppress(OSError, ValueError), socket.socket(fileno=os.dup(number)) as twin:
+                twin.shutdown(socket.SHUT_RDWR)
 
     def _stop_accepting(self) -> None:
         for server in self._servers:

@@ -24,6 +24,7 @@ from batonmq.ha.locker import Holder, Locker
 from batonmq.ha.lockers import make_locker
 from batonmq.ha.replication.wiring import replicate
 from batonmq.journal.base import Journal
+from batonmq.journal.shortcut import Shortcut
 from batonmq.journal.stores import open_journal
 from batonmq.model.errors import BatonError
 from batonmq.model.uri import hide_secrets
@@ -75,7 +76,7 @@ class _Process:
         self._logins, self._certificates = Logins(config), Certificates(config)
         self._guard = Guard(config, self._logins.check)
         self._listeners = Listeners(config, me, self._logins, self._certificates)
-        journal, locker = _journal_and_locker(config, me, self._certificates)
+        journal, locker = _journal_and_locker(config, me, self._certificates, self._listeners)
         self.node = Node(config, journal, locker, me, self._listeners, time.time)
         self._managed = ManagedNode(self.node, self._listeners, locker)
 
@@ -100,10 +101,11 @@ class _Process:
 
 
 def _journal_and_locker(
-    config: Config, me: Holder, certificates: Certificates
+    config: Config, me: Holder, certificates: Certificates, listeners: Listeners
 ) -> tuple[Journal, Locker]:
     if config.replication is None:
-        journal = open_journal(config.store.url, config.store.archive, config.ha.lease)
+        shortcut = Shortcut(config.ha.lease, listeners)
+        journal = open_journal(config.store.url, config.store.archive, config.ha.lease, shortcut)
         return journal, make_locker(config, me)
     return replicate(config, me, certificates.context)
 

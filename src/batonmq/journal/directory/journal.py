@@ -28,13 +28,26 @@ from batonmq.journal.directory.space import Space
 from batonmq.journal.directory.writer import DirectoryWriter
 from batonmq.journal.disk import Disk
 from batonmq.journal.format import damage
+from batonmq.journal.shortcut import LOCAL_FILE_SYSTEMS, Shortcut
 from batonmq.model.position import Span, offset_of, segment_of, segment_start
 
 T = TypeVar("T")
 
 
+def _is_local(store: Store) -> bool:
+    return store.disk.mount_of(store.path)[0] in LOCAL_FILE_SYSTEMS
+
+
 class DirectoryJournal:
-    def __init__(self, path: str, *, archive: str | None = None, disk: Disk | None = None) -> None:
+    def __init__(
+        self,
+        path: str,
+        *,
+        archive: str | None = None,
+        disk: Disk | None = None,
+        shortcut: Shortcut | None = None,
+    ) -> None:
+        self._shortcut = shortcut
         self.path = os.path.abspath(path)
         self._archive = os.path.abspath(archive) if archive else None
         self._disk = disk or Disk()
@@ -98,7 +111,9 @@ class DirectoryJournal:
         return f"{os.path.join(self.path, name)} at offset {offset_of(position)}"
 
     async def take_over(self) -> Writer:
-        return DirectoryWriter(*await self._disk.run(self._take_over), self._archive)
+        is_local = self._shortcut is not None and bool(await self.visit(_is_local))
+        shortcut = self._shortcut if is_local else None
+        return DirectoryWriter(*await self._disk.run(self._take_over), self._archive, shortcut)
 
     async def close(self) -> None:
         self._disk.stop_idle_threads()

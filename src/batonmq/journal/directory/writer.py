@@ -14,15 +14,25 @@ from batonmq.journal.directory.folder import Folder, make_path, reaching
 from batonmq.journal.directory.identity import Store
 from batonmq.journal.directory.reader import segment_sizes
 from batonmq.journal.directory.space import Space
+from batonmq.journal.shortcut import Shortcut
 from batonmq.model.position import segment_of
 
 CHECKPOINTS_KEPT: Final = 2
+_SHORTCUT_BYTES: Final = 256 << 10
 
 
 class DirectoryWriter:
     """Owns `store`. Commits have a thread to themselves; checkpoints and deletions share one."""
 
-    def __init__(self, store: Store, space: Space, appender: Appender, archive: str | None) -> None:
+    def __init__(
+        self,
+        store: Store,
+        space: Space,
+        appender: Appender,
+        archive: str | None,
+        shortcut: Shortcut | None = None,
+    ) -> None:
+        self._shortcut = shortcut
         self._store = store
         self._seal = appender.seal
         self._space = space
@@ -49,12 +59,11 @@ class DirectoryWriter:
         return self._appender.reached
 
     async def append(self, batch: Batch) -> None:
-        self._check_open()
-        await self._commits.run(partial(self._appender.append, batch))
+        small = len(batch.payload) <= _SHORTCUT_BYTES and batch.position == batch.previous
+        await self._commit(partial(self._appender.append, batch), small)
 
     async def announce(self) -> None:
-        self._check_open()
-        await self._commits.run(partial(self._guarded, self._appender.announce))
+        await self._commit(partial(self._guarded, self._appender.announce), small=True)
 
     async def save_checkpoint(self, position: int, parts: Iterator[bytes]) -> None:
         self._check_open()
@@ -75,6 +84,14 @@ class DirectoryWriter:
         await self._upkeep.run(self._store.close)
         self._commits.stop()
         self._upkeep.stop()
+
+    async def _commit(self, work: Callable[[], None], small: bool) -> None:
+        self._check_open()
+        shortcut = self._shortcut
+        if small and shortcut is not None and shortcut.is_open and self._commits.is_idle:
+            shortcut.run(work)
+        else:
+            await self._commits.run(work)
 
     def _check_open(self) -> None:
         if self._closed:
