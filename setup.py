@@ -16,11 +16,16 @@ from setuptools.command.build_ext import build_ext
 
 HOT_MODULES = """
     core/backlog core/broker core/consumer core/cursor core/destinations core/dispatch
-    core/identities core/log core/queue core/reads core/session core/state core/transaction
+    core/identities core/log core/queue core/reads core/room core/session core/state
+    core/transaction core/upkeep model/position server/connection server/engine ha/lease
+    journal/directory/appender journal/directory/writer journal/shortcut
     protocols/stomp/handler protocols/stomp/messages protocols/stomp/names
     protocols/stomp/subscription
-    protocols/openwire/messages protocols/openwire/subscription
-    wire/stomp wire/openwire/decoder wire/openwire/encoder wire/openwire/kinds
+    protocols/openwire/connection protocols/openwire/handler protocols/openwire/messages
+    protocols/openwire/names protocols/openwire/replies protocols/openwire/subscription
+    protocols/openwire/transactions
+    wire/bodies wire/stomp
+    wire/openwire/decoder wire/openwire/encoder wire/openwire/kinds wire/openwire/shapes
     wire/mqtt/reader wire/mqtt/writer wire/amqp/decoder wire/amqp/encoder
 """.split()
 WANTED = os.environ.get("BATONMQ_COMPILE")

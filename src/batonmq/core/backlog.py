@@ -81,24 +81,38 @@ Entry: TypeAlias = tuple[Chunk, int]  # Good only until the backlog next changes
 class Lane:
     """The chunks of one priority."""
 
-    __slots__ = ("chunks", "firsts", "priority")
+    __slots__ = ("chunks", "firsts", "found", "offered", "priority")
 
     def __init__(self, priority: int) -> None:
         self.priority = priority
         self.chunks: list[Chunk] = []
         self.firsts: list[int] = []  # For each chunk, the first number it ever held.
+        # Lookups mostly come in order, so the last one's index is a good guess for the next.
+        self.found = self.offered = 0
+
+    def place_of(self, number: int) -> int:
+        """Of the only chunk that could hold `number`, or -1."""
+        firsts = self.firsts
+        if len(firsts) == 1 or (firsts and number < firsts[1]):
+            return 0 if number >= firsts[0] else -1
+        return bisect_right(firsts, number) - 1
 
     def next_entry(self, after: int, even_taken: bool = False) -> Entry | None:
         """The first ready entry numbered above `after`."""
         chunks = self.chunks
-        for place in range(max(bisect_right(self.firsts, after) - 1, 0), len(chunks)):
-            chunk = chunks[place]
-            start = bisect_right(chunk.numbers, after)
-            index = chunk.status.find(READY, start)
+        for place in range(max(self.place_of(after), 0), len(chunks)):
+            chunk, start = chunks[place], self.offered + 1
+            size = len(chunk.status)
+            if start > size or chunk.numbers[start - 1] != after:
+                start = bisect_right(chunk.numbers, after)
+            if start == size:
+                continue
+            index = start if chunk.status[start] == READY else chunk.status.find(READY, start)
             if even_taken:
                 taken = chunk.status.find(TAKEN, start, index if index >= 0 else CHUNK_SIZE)
                 index = taken if taken >= 0 else index
             if index >= 0:
+                self.offered = index
                 return chunk, index
         return None
 
@@ -167,13 +181,17 @@ class Backlog:
 
     def find(self, number: int) -> Entry | None:
         for lane in self.lanes:
-            place = bisect_right(lane.firsts, number)
-            if place:
-                chunk = lane.chunks[place - 1]
-                numbers = chunk.numbers
+            if (place := lane.place_of(number)) < 0:
+                continue
+            chunk, index = lane.chunks[place], lane.found + 1
+            numbers, size = chunk.numbers, len(chunk.status)
+            if index >= size or numbers[index] != number:
                 index = bisect_left(numbers, number)
-                if index < len(numbers) and numbers[index] == number and chunk.status[index]:
-                    return chunk, index
+                if index == size or numbers[index] != number:
+                    continue
+            lane.found = index
+            if chunk.status[index]:
+                return chunk, index
         return None
 
     def remove(self, number: int) -> None:
@@ -191,7 +209,7 @@ class Backlog:
         chunk.live -= 1
         if not chunk.live:
             lane = self._lane(chunk.priority)
-            place = bisect_right(lane.firsts, number) - 1
+            place = lane.place_of(number)
             del lane.chunks[place], lane.firsts[place]
         elif chunk.live * 16 < len(chunk.status):
             chunk.squeeze()  # Or one forgotten message would hold a whole chunk.

@@ -5,7 +5,6 @@ what `log` has gathered before releasing anything the handlers wrote, and serves
 """
 
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any, Final, TypeVar
 
 from batonmq.config.schema import Config
@@ -123,11 +122,14 @@ class Broker:
 
     def publish_if_new(self, message: Message, sender: str, identity: Identity | None) -> None:
         """For a commit, which can no longer fail. A reply whose requester has left is dropped."""
-        if identity is None or identity not in self.state.identities:
-            with suppress(MissingTemporary):
-                surviving = self.destinations.surviving(message.destination)
-                route = self.destinations.route(surviving, unlimited=True)
-                self.publish(message, route, sender, identity)
+        if identity is not None and identity in self.state.identities:
+            return
+        try:
+            surviving = self.destinations.surviving(message.destination)
+            route = self.destinations.route(surviving, unlimited=True)
+        except MissingTemporary:
+            return
+        self.publish(message, route, sender, identity)
 
     def publish(
         self,

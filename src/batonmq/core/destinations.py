@@ -1,6 +1,5 @@
 """The queues and topics that exist, and which queues a send reaches."""
 
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Final
 
 from batonmq.core.access import User
@@ -38,13 +37,14 @@ class MissingTemporary(InvalidDestination):
     pass
 
 
-@dataclass(slots=True)
 class Route:
-    queues: list[Queue]
-    filtered: bool
-    limited: bool
-    topics: list[Destination]  # Those it names, whose sends are counted.
-    writers: set[User] = field(default_factory=set)  # Already found to be allowed.
+    def __init__(
+        self, queues: list[Queue], filtered: bool, limited: bool, topics: list[Destination]
+    ) -> None:
+        self.queues, self.filtered, self.limited = queues, filtered, limited
+        self.topics = topics  # Those it names, whose sends are counted.
+        self.writers: set[User] = set()  # Already found to be allowed.
+        self.last_writer: User | None = None  # Spares hashing one.
 
     def targets(self, message: Message, sender: str | None) -> list[Queue]:
         if not self.filtered:
@@ -76,12 +76,16 @@ class Destinations:
     ) -> Route:
         """Where a send goes, creating queues as needed. With `user`, only if all is allowed."""
         route = self._routes.get(destination)
+        if route is not None and user is route.last_writer:
+            return route
         if route is None or (user is not None and user not in route.writers):
             if user is not None:
                 self._check_write(user, destination)
             route = route or self._find_route(destination, unlimited)
             if user is not None:
                 route.writers.add(user)
+        if user is not None:
+            route.last_writer = user
         return route
 
     def surviving(self, destination: Destination) -> Destination:

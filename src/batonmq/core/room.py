@@ -6,7 +6,6 @@ to other destinations go on, even on the same connection, since they are what ma
 
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Final, TypeAlias
 
 from batonmq.core.queue import Queue
@@ -83,13 +82,12 @@ def _full(queue: Queue, limit: str) -> str:
     return reason
 
 
-@dataclass(slots=True)
 class _Held:
-    attempt: Attempt
-    done: Done
-    token: object
-    size: int
-    deadline: float
+    def __init__(
+        self, attempt: Attempt, done: Done, token: object, size: int, deadline: float
+    ) -> None:
+        self.attempt, self.done, self.token = attempt, done, token
+        self.size, self.deadline = size, deadline
 
 
 class HeldSends:

@@ -43,7 +43,7 @@ class Transaction:
     def send(self, message: Message, identity: Identity | None = None) -> None:
         """Raises `Refused`, and then the transaction can only roll back."""
         session = self.session
-        with self.failing_on_refusal():
+        try:
             identity = session.admit(message, identity)
             session.route_or_wait(message)
             size = len(encode(message)) + MESSAGE_OVERHEAD
@@ -52,6 +52,9 @@ class Transaction:
                     f"a connection's open transactions exceed {MAX_UNCOMMITTED_BYTES} bytes; "
                     "commit more often"
                 )
+        except Refused as refusal:
+            self.failure = self.failure or refusal
+            raise
         self.sends.append((message, identity))
         self.size += size
         session.uncommitted += size

@@ -8,7 +8,9 @@ from batonmq.model.errors import ProtocolError, quoted
 
 MAX_HEADER_BYTES: Final = 128 * 1024
 MAX_HEADERS: Final = 1000
-_LARGE_BODY: Final = 1024 * 1024
+_USUAL_HEAD: Final = 400
+_LINE_FEED: Final = 10
+_RETURN: Final = 13
 
 Frame: TypeAlias = tuple[str, dict[str, str], bytes]  # Command, headers, body.
 
@@ -25,126 +27,139 @@ class FrameReader:
     def __init__(self, max_frame_size: int) -> None:
         self.max_frame_size = max_frame_size
         self.version = "1.0"  # Decides whether headers are escaped. Set it once it is agreed.
-        self._buffer: bytes | bytearray = b""
+        self._buffer = b""
         self._start = 0
-        self._searched = 0  # Bytes after `_start` known to hold no terminator.
-        self._head: tuple[str, dict[str, str], int, int] | None = None
-        # The start of a large body. Unlike a bytearray, this becomes bytes without a long copy.
-        self._large: BytesIO | None = None
+        self._searched = 0  # Bytes after `_start` known to hold no end of the headers.
+        # Of the frame being read:
+        self._command = ""
+        self._headers: dict[str, str] | None = None
+        self._length = -1  # What is still to come of its body, if it has said.
+        self._room = 0
+        # The start of its body. Unlike a bytearray, this becomes bytes without a long copy.
+        self._body: BytesIO | None = None
 
     def feed(self, data: bytes) -> None:
-        buffer = self._buffer
-        if self._start == len(buffer):
-            self._buffer = data
-        elif self._start == 0 and isinstance(buffer, bytearray):
-            buffer += data
-        else:
-            self._buffer = bytearray(buffer[self._start :]) + data
-        self._start = 0
+        self._buffer, self._start = self._buffer[self._start :] + data, 0
 
     def next_frame(self) -> Frame | None:
         """The next whole frame, or None until more bytes arrive."""
-        head = self._head or self._read_head()
-        if head is None:
+        if self._headers is None:
+            self._read_head()
+        if (headers := self._headers) is None:
             return None
-        command, headers, length, room = head
         buffer, start = self._buffer, self._start
-        if length >= 0:
-            end = start + length
-        else:
-            end = buffer.find(0, start + self._searched)
-            if end < 0:
-                end = len(buffer)
-            if end - start > room:
-                raise self._too_large()
-        if end >= len(buffer):
-            self._head, self._searched = head, end - start
-            if len(buffer) - start >= _LARGE_BODY:
-                self._set_aside(head)
+        end = start + self._length if self._length >= 0 else buffer.find(0, start)
+        if not 0 <= end < len(buffer):
+            self._set_body_aside()
             return None
+        if end - start > self._room:
+            raise self._too_large()
         if buffer[end]:
             raise ProtocolError("a frame does not end where its content-length says; count bytes")
-        body = buffer[start:end] if type(buffer) is bytes else bytes(memoryview(buffer)[start:end])
-        if (large := self._large) is not None:
-            large.write(body)
-            body, self._large = large.getvalue(), None
-        self._head, self._searched, self._start = None, 0, end + 1
+        body = buffer[start:end]
+        if (begun := self._body) is not None:
+            begun.write(body)
+            body, self._body = begun.getvalue(), None
+        self._headers, self._start = None, end + 1
         if end + 1 == len(buffer):
             self._buffer, self._start = b"", 0  # An idle connection keeps no large buffer.
-        return command, headers, body
+        return self._command, headers, body
 
-    def _set_aside(self, head: tuple[str, dict[str, str], int, int]) -> None:
+    def _set_body_aside(self) -> None:
         """Move the body so far out of the buffer, and expect that much less."""
-        command, headers, length, room = head
-        large = self._large = self._large or BytesIO()
-        size = large.write(memoryview(self._buffer)[self._start :])
-        self._head = command, headers, length - size if length >= 0 else length, room - size
-        self._buffer, self._start, self._searched = b"", 0, 0
+        size = len(self._buffer) - self._start
+        if size > self._room:
+            raise self._too_large()
+        if size:
+            if self._body is None:
+                self._body = BytesIO()
+            self._body.write(memoryview(self._buffer)[self._start :])
+        if self._length >= 0:
+            self._length -= size
+        self._buffer, self._start, self._room = b"", 0, self._room - size
 
-    def _read_head(self) -> tuple[str, dict[str, str], int, int] | None:
+    def _read_head(self) -> None:
         buffer, start = self._buffer, self._start
+        if start < len(buffer) and buffer[start] == _LINE_FEED:  # Most clients end frames so.
+            start += 1
         if start == len(buffer):
-            return None
-        if buffer[start] in b"\r\n":  # Heart-beats.
+            self._buffer, self._start = b"", 0
+            return
+        if buffer[start] == _LINE_FEED or buffer[start] == _RETURN:  # Heart-beats.
             first = _FRAME_START.search(buffer, start)
-            start = self._start = first.start() if first else len(buffer)
+            start = first.start() if first else len(buffer)
+        self._start = start
+        # A short head with plain line ends is found at a third of the pattern's cost.
+        raw, blank, _ = buffer[start : start + _USUAL_HEAD].partition(b"\n\n")
+        if blank and _RETURN not in raw and 0 not in raw:
+            after = start + len(raw) + 2
+        elif after := self._search_head_end():
+            raw = buffer[start:after].replace(b"\r\n", b"\n")[:-2]
+        else:
+            return
+        self._room = self.max_frame_size - (after - start)
+        if self._room < 0:
+            raise self._too_large()
+        headers = self._parse_head(raw)
+        self._length = _length_of(headers.get("content-length"))
+        if self._length > self._room:
+            raise self._too_large()
+        self._headers, self._start, self._searched = headers, after, 0
+
+    def _search_head_end(self) -> int:
+        """Where the body starts, or 0 if the headers are not all here."""
+        buffer, start = self._buffer, self._start
         blank = _HEAD_END.search(buffer, start + self._searched)
-        end, after = blank.span() if blank else (len(buffer), len(buffer))
-        if after - start > MAX_HEADER_BYTES:
+        end = blank.end() if blank else len(buffer)
+        if end - start > MAX_HEADER_BYTES:
             raise ProtocolError(
                 f"a frame's headers exceed {MAX_HEADER_BYTES} bytes; put large data in the body"
             )
-        room = self.max_frame_size - (after - start)
-        if room < 0:
+        if end - start > self.max_frame_size:
             raise self._too_large()
         if buffer.find(0, start + self._searched, end) >= 0:
             raise ProtocolError("a frame ends inside its headers; end them with an empty line")
-        if blank is None:
-            self._searched = max(end - start - 2, 0)
-            return None
-        command, headers = self._parse_head(buffer[start:end])
-        self._start, self._searched = after, 0
-        declared = headers.get("content-length")
-        if declared is None:
-            return command, headers, -1, room
-        declared = declared.strip()
-        if not (declared.isascii() and declared.isdigit() and len(declared) < 20):
-            raise ProtocolError(f"content-length is {quoted(declared)}; give a number of bytes")
-        length = int(declared)
-        if length > room:
-            raise self._too_large()
-        return command, headers, length, room
+        self._searched = max(end - start - 2, 0)
+        return end if blank else 0
 
-    def _parse_head(self, raw: bytes | bytearray) -> tuple[str, dict[str, str]]:
+    def _parse_head(self, raw: bytes) -> dict[str, str]:
         try:
             text = raw.decode()
         except UnicodeDecodeError:
             raise ProtocolError("a frame's headers are not UTF-8; encode them so") from None
-        if "\r" in text:
-            text = text.replace("\r\n", "\n").removesuffix("\r")
-        command, *lines = text.split("\n")
-        if len(lines) > MAX_HEADERS:
+        lines = text.split("\n")
+        if len(lines) > MAX_HEADERS + 1:
             raise ProtocolError(f"a frame has more than {MAX_HEADERS} headers; send fewer")
-        escaped = "\\" in text and self.version != "1.0" and command not in _NEVER_ESCAPED
+        self._command = lines[0]
+        padded = self.version == "1.0"  # Its clients write "name: value".
+        escaped = not padded and "\\" in text and self._command not in _NEVER_ESCAPED
         headers: dict[str, str] = {}
-        for line in lines:
-            name, colon, value = line.partition(":")
-            if not colon:
-                place = lines.index(line) + 1  # Not quoted, since it may hold a password.
+        for place in range(1, len(lines)):
+            name, colon, value = lines[place].partition(":")
+            if not colon:  # The line is not quoted, since it may hold a password.
                 raise ProtocolError(f"header {place} of a frame has no colon; write name:value")
             if escaped:
                 name, value = _unescape(name), _unescape(value)
-            elif self.version == "1.0":
-                name, value = name.strip(), value.strip(" ")  # 1.0 clients write "name: value".
+            elif padded:
+                name, value = name.strip(), value.strip(" ")
             if name not in headers:
                 headers[name] = value
-        return command, headers
+        return headers
 
     def _too_large(self) -> ProtocolError:
         return ProtocolError(
             f"a frame exceeds {self.max_frame_size} bytes; "
             "send less, or raise wireFormat.maxFrameSize on the listener"
         )
+
+
+def _length_of(declared: str | None) -> int:
+    if declared is None:
+        return -1
+    declared = declared.strip()
+    if not (declared.isascii() and declared.isdigit() and len(declared) < 20):
+        raise ProtocolError(f"content-length is {quoted(declared)}; give a number of bytes")
+    return int(declared)
 
 
 def _unescape(text: str) -> str:

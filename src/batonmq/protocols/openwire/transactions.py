@@ -6,7 +6,6 @@ commit that went unanswered: it tells the application that it rolled back, whate
 """
 
 from collections.abc import Collection
-from dataclasses import dataclass, field
 
 from batonmq.core.advisories import is_advisory
 from batonmq.core.consumer import Delivery
@@ -30,12 +29,12 @@ from batonmq.wire.openwire.commands import (
 )
 
 
-@dataclass
 class _Trail:
     """What has arrived of a transaction that may have begun on a socket that died."""
 
-    last_command: int
-    sessions: set[int] = field(default_factory=set)  # Of its producers.
+    def __init__(self, last_command: int) -> None:
+        self.last_command = last_command
+        self.sessions: set[int] = set()  # Of its producers.
 
 
 class Transactions:
@@ -60,7 +59,8 @@ class Transactions:
                 return
             raise UnknownTransaction("a message names a transaction that is not open; begin one")
         try:
-            transaction.send(*from_wire(sent))
+            message, identity = from_wire(sent)
+            transaction.send(message, identity)
         except Refused as refusal:
             transaction.failure = transaction.failure or refusal
             raise

@@ -15,7 +15,7 @@ from batonmq.wire.openwire import kinds
 from batonmq.wire.openwire.commands import MAGIC, SELF_CONTAINED, STRUCTURES
 from batonmq.wire.openwire.fields import NOT_CACHED, Step, Structure, Throwable, flags_of, plan_of
 from batonmq.wire.openwire.format import WireFormat
-from batonmq.wire.openwire.shapes import shape_of
+from batonmq.wire.openwire.shapes import Shape, shape_of
 from batonmq.wire.openwire.text import decode_text
 
 MAX_DEPTH: Final = 16
@@ -24,7 +24,7 @@ MAX_ITEMS: Final = 32_767  # Array elements and stack frames, in one frame.
 _read_i8, _read_i16, _read_i32, _read_i64, _read_u16, _read_u32 = (
     struct.Struct(">" + code).unpack for code in "bhiqHI"
 )
-_read_size = struct.Struct(">i").unpack_from
+_read_size: Final = struct.Struct(">i").unpack_from
 
 _MAX_SHAPE_FLAGS: Final = 16  # Bytes.
 
@@ -54,6 +54,8 @@ class Decoder:
         self._version = wire_format.version
         self._tight = wire_format.tight
         self._shaped = wire_format.tight and wire_format.cache_size > 0
+        self._last_head = b""
+        self._last_shape: Shape | None = None
         self._stack_traces = wire_format.stack_traces
         self._cache: list[Structure | None] = [None] * wire_format.cache_size
 
@@ -71,7 +73,7 @@ class Decoder:
         buffer, start = self._buffer, self._start + 4
         if start > len(buffer):
             return None
-        (size,) = _read_size(buffer, start - 4)
+        size: int = _read_size(buffer, start - 4)[0]
         if not 0 < size <= self.max_frame_size:
             raise ProtocolError(
                 f"a frame claims {size} bytes, and the limit is {self.max_frame_size}; "
@@ -89,9 +91,12 @@ class Decoder:
         try:
             if self._shaped and size > 1 and (flag_bytes := buffer[start + 1]) < _MAX_SHAPE_FLAGS:
                 at = start + 2 + flag_bytes
-                shape = shape_of(buffer[start:at], self._version)
-                if shape and (command := shape.read(buffer, at, end, self._cache)):
-                    return command
+                if (head := buffer[start:at]) != self._last_head:
+                    self._last_head, self._last_shape = head, shape_of(head, self._version)
+                if (shape := self._last_shape) is not None:
+                    command = shape.read(buffer, at, end, self._cache)
+                    if command is not None:
+                        return command
             stream = BytesIO(buffer)
             stream.seek(start)
             command = self._frame(stream.read)

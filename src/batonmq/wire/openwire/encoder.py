@@ -1,11 +1,8 @@
-"""Commands to bytes, by the plans made from their description.
-
-`flags` takes one byte for each flag. In the loose encoding it is the output itself.
-"""
+"""Commands to bytes, by the plans made from their description."""
 
 import struct
-from functools import cache, lru_cache
-from typing import Final, TypeAlias
+from functools import cache
+from typing import Final
 
 from msgspec.structs import astuple
 
@@ -18,37 +15,89 @@ from batonmq.wire.openwire.text import encode_text
 
 MAX_STRING_BYTES: Final = 0xFFFF
 
-_i8, _i16, _i32, _i64, _u16, _u32 = (struct.Struct(">" + code).pack for code in "bhiqHI")
+_i8: Final = struct.Struct(">b").pack
+_i16: Final = struct.Struct(">h").pack
+_i32: Final = struct.Struct(">i").pack
+_i64: Final = struct.Struct(">q").pack
+_u16: Final = struct.Struct(">H").pack
+_u32: Final = struct.Struct(">I").pack
 
-# Most fields of a message are blank, and a blank is written as zeros. So each step gives a
-# field's kind, its blank value, and those zeros.
-_Step: TypeAlias = tuple[int, object, bytes]
 _NEVER_BLANK: Final = object()
+_CODES: Final = [bytes([code]) for code in range(256)]
+_GROUP: Final = 56  # Flags that are gathered in one machine word.
 
 
 class Unencodable(BatonError):
     """A command does not fit the wire. Nothing was written, and the encoder can go on."""
 
 
-def _step(kind: int, default: object, tight: bool) -> _Step:
-    match kind:
-        case kinds.ABSENT:
-            return kind, default, b""
-        case kinds.BOOLEAN:
-            return kind, False, bytes(1)
-        case kinds.LONG:
-            return kind, 0, bytes(2 if tight else 8)
-        case kinds.CACHED | kinds.INT | kinds.BYTE | kinds.MAGIC:
-            return kind, _NEVER_BLANK, b""
-    return kind, None, bytes(1)
+class _Step:
+    """Most fields of a message are blank, and a blank is written as so many zeros."""
+
+    def __init__(self, kind: int, default: object, tight: bool) -> None:
+        self.kind = kind
+        self.blank: object = None
+        self.zeros = 1
+        if kind == kinds.ABSENT:
+            self.blank, self.zeros = default, 0
+        elif kind == kinds.BOOLEAN:
+            self.blank = False
+        elif kind == kinds.LONG:
+            self.blank, self.zeros = 0, 2 if tight else 8
+        elif kind in (kinds.CACHED, kinds.INT, kinds.BYTE, kinds.MAGIC):
+            self.blank = _NEVER_BLANK
+
+
+class _Plan:
+    def __init__(self, code: int, version: int, tight: bool) -> None:
+        self.code = _CODES[code]
+        self.self_contained = tight and code in SELF_CONTAINED
+        self.steps = [_Step(kind, held, tight) for kind, held in plan_of(STRUCTURES[code], version)]
 
 
 @cache
-def _plans(version: int, tight: bool) -> dict[type[Structure], tuple[int, tuple[_Step, ...]]]:
-    return {
-        cls: (code, tuple(_step(*step, tight) for step in plan_of(cls, version)))
-        for code, cls in STRUCTURES.items()
-    }
+def _plans(version: int, tight: bool) -> dict[type[Structure], _Plan]:
+    return {cls: _Plan(code, version, tight) for code, cls in STRUCTURES.items()}
+
+
+class _Frame:
+    """A frame being written. Loose flags are bytes among the fields, and tight ones are bits."""
+
+    def __init__(self, tight: bool) -> None:
+        self.tight = tight
+        self.pieces = [b""]  # The first becomes the head.
+        self.size = 0
+        self._groups = b""
+        self._bits = self._count = 0
+
+    def put(self, data: bytes) -> None:
+        self.pieces.append(data)
+        self.size += len(data)
+
+    def flag(self, is_set: bool) -> None:
+        if not self.tight:
+            self.put(_CODES[is_set])
+            return
+        if is_set:
+            self._bits |= 1 << self._count
+        self.zeros(1)
+
+    def zeros(self, count: int) -> None:
+        if not self.tight:
+            self.put(bytes(count))
+            return
+        self._count += count
+        if self._count >= _GROUP:
+            self._groups += self._bits.to_bytes(_GROUP // 8, "little")
+            self._bits, self._count = 0, self._count - _GROUP
+
+    def head(self, code: bytes) -> bytes:
+        if not self.tight:
+            return code
+        flags = self._groups + self._bits.to_bytes((self._count + 7) // 8, "little")
+        return (
+            code + (_CODES[len(flags)] if len(flags) < 64 else b"\x80" + _u16(len(flags))) + flags
+        )
 
 
 class Encoder:
@@ -56,122 +105,115 @@ class Encoder:
 
     def __init__(self, wire_format: WireFormat) -> None:
         self._plans = _plans(wire_format.version, wire_format.tight)
-        self._format = wire_format
         self._tight = wire_format.tight
+        self._stack_traces = wire_format.stack_traces
+        self._max_frame_size = wire_format.max_frame_size
         self._cache_size = wire_format.cache_size
         self._cache: dict[Structure | None, bytes] = {}
 
     def encode(self, command: Structure) -> bytes:
         if len(self._cache) >= self._cache_size:
             self._cache.clear()  # The peer's slots are simply overwritten.
-        code, plan = self._plans[type(command)]
-        out = bytearray()
-        flags = bytearray() if self._tight else out
+        plan, frame = self._plans[type(command)], _Frame(self._tight)
         try:
-            self._fields(command, plan, out, flags)
-            head = _tight_head(code, bytes(flags)) if self._tight else bytes([code])
-            size = len(head) + len(out)
-            if size > self._format.max_frame_size:
+            self._fields(command, plan, frame)
+            head = frame.head(plan.code)
+            size = len(head) + frame.size
+            if size > self._max_frame_size:
                 raise Unencodable(
-                    f"a frame of {size} bytes is over the limit of {self._format.max_frame_size}; "
+                    f"a frame of {size} bytes is over the limit of {self._max_frame_size}; "
                     "raise wireFormat.maxFrameSize on the client and the listener"
                 )
         except Exception:
             self._cache.clear()  # The peer will never see what this frame added.
             raise
-        return _i32(size) + head + out
+        frame.pieces[0] = _i32(size) + head
+        return b"".join(frame.pieces)
 
-    def _fields(
-        self, structure: Structure, plan: tuple[_Step, ...], out: bytearray, flags: bytearray
-    ) -> None:
-        for (kind, blank, zeros), value in zip(plan, astuple(structure)):  # noqa: B905
-            if value is blank:
-                flags += zeros
+    def _fields(self, structure: Structure, plan: _Plan, frame: _Frame) -> None:
+        values = astuple(structure)
+        for place, step in enumerate(plan.steps):
+            value, kind = values[place], step.kind
+            if value is step.blank:
+                frame.zeros(step.zeros)
             elif kind == kinds.CACHED:
-                if index := self._cache.get(value):
-                    flags.append(0)
-                    out += index
+                if (index := self._cache.get(value)) is not None:
+                    frame.zeros(1)
+                    frame.put(index)
                 else:
-                    self._remember(value, out, flags)
+                    self._remember(value, frame)
             elif kind == kinds.INT:
-                out += _i32(value)
+                frame.put(_i32(value) if value else b"\0\0\0\0")
             elif kind == kinds.LONG:
-                if not self._tight:
-                    out += _i64(value)
-                elif 0 <= value <= 0xFFFF:
-                    flags += b"\0\1"
-                    out += _u16(value)
-                elif 0 <= value <= 0xFFFFFFFF:
-                    flags += b"\1\0"
-                    out += _u32(value)
-                else:
-                    flags += b"\1\1"
-                    out += _i64(value)
+                _long(value, frame)
             elif kind == kinds.NESTED:
-                self._nested(value, out, flags)
+                self._nested(value, frame)
             elif kind == kinds.BOOLEAN:
-                flags.append(value)
+                frame.flag(bool(value))
             elif kind == kinds.BYTES:
-                flags.append(1)
-                out += _i32(len(value))
-                out += value
+                frame.flag(True)
+                frame.put(_i32(len(value)))
+                frame.put(value)
             elif kind == kinds.BYTE:
-                out += _i8(value)
+                frame.put(_i8(value))
             elif kind == kinds.STRING:
-                self._string(value, out, flags)
+                _string(value, frame)
             elif kind == kinds.ARRAY:
-                flags.append(1)
-                out += _i16(len(value))
+                frame.flag(True)
+                frame.put(_i16(len(value)))
                 for item in value:
-                    self._nested(item, out, flags)
+                    self._nested(item, frame)
             elif kind == kinds.THROWABLE:
-                self._throwable(value, out, flags)
+                self._throwable(value, frame)
             elif kind == kinds.MAGIC:
-                out += value
+                frame.put(value)
 
-    def _remember(self, value: Structure | None, out: bytearray, flags: bytearray) -> None:
+    def _remember(self, value: Structure | None, frame: _Frame) -> None:
         if self._cache_size:
             index = _i16(NOT_CACHED)
             if len(self._cache) < self._cache_size:
                 index = self._cache[value] = _i16(len(self._cache))
-            flags.append(1)
-            out += index
-        self._nested(value, out, flags)
+            frame.flag(True)
+            frame.put(index)
+        self._nested(value, frame)
 
-    def _nested(self, value: Structure | None, out: bytearray, flags: bytearray) -> None:
-        flags.append(value is not None)
+    def _nested(self, value: Structure | None, frame: _Frame) -> None:
+        frame.flag(value is not None)
         if value is not None:
-            code, plan = self._plans[type(value)]
-            out.append(code)
-            if self._tight and code in SELF_CONTAINED:
-                flags.append(0)
-            self._fields(value, plan, out, flags)
+            plan = self._plans[type(value)]
+            frame.put(plan.code)
+            if plan.self_contained:
+                frame.zeros(1)
+            self._fields(value, plan, frame)
 
-    def _string(self, value: str | None, out: bytearray, flags: bytearray) -> None:
-        flags.append(value is not None)
-        if value is None:
-            return
-        data = encode_text(value)
-        if len(data) > MAX_STRING_BYTES:
-            raise Unencodable(f"a header is over {MAX_STRING_BYTES} bytes; shorten it")
-        if self._tight:
-            flags.append(data.isascii() and len(data) <= 0x7FFF)  # Java reads that as signed.
-        out += _u16(len(data))
-        out += data
-
-    def _throwable(self, value: Throwable, out: bytearray, flags: bytearray) -> None:
-        flags.append(1)
-        self._string(value.class_name, out, flags)
-        self._string(value.message, out, flags)
-        if self._format.stack_traces:
-            out += _i16(0)
-            flags.append(0)
+    def _throwable(self, value: Throwable, frame: _Frame) -> None:
+        frame.flag(True)
+        _string(value.class_name, frame)
+        _string(value.message, frame)
+        if self._stack_traces:
+            frame.put(_i16(0))
+            frame.zeros(1)
 
 
-@lru_cache(maxsize=256)
-def _tight_head(code: int, flags: bytes) -> bytes:
-    size = (len(flags) + 7) // 8
-    packed = sum(bit << at for at, bit in enumerate(flags)).to_bytes(size, "little")
-    if size < 64:
-        return bytes([code, size]) + packed
-    return bytes([code, 0x80]) + _u16(size) + packed
+def _long(value: int, frame: _Frame) -> None:
+    short, medium = 0 <= value <= 0xFFFF, 0xFFFF < value <= 0xFFFFFFFF
+    if frame.tight:
+        frame.flag(not short)
+        frame.flag(not medium)
+    if frame.tight and (short or medium):
+        frame.put(_u16(value) if short else _u32(value))
+    else:
+        frame.put(_i64(value))
+
+
+def _string(value: str | None, frame: _Frame) -> None:
+    frame.flag(value is not None)
+    if value is None:
+        return
+    data = encode_text(value)
+    if len(data) > MAX_STRING_BYTES:
+        raise Unencodable(f"a header is over {MAX_STRING_BYTES} bytes; shorten it")
+    if frame.tight:
+        frame.flag(data.isascii() and len(data) <= 0x7FFF)  # Java reads that as signed.
+    frame.put(_u16(len(data)))
+    frame.put(data)

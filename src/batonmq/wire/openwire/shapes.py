@@ -16,7 +16,7 @@ from batonmq.wire.openwire.commands import STRUCTURES, MessageId
 from batonmq.wire.openwire.fields import Structure, flags_of, plan_of
 from batonmq.wire.openwire.text import decode_text
 
-_CONSTANTS: Final = (False, True, None, 0)
+_CONSTANTS: Final[list[Any]] = [False, True, None, 0]
 _NULL, _ZERO = 2, 3  # Their places among the constants.
 _LONG_FORMATS: Final = {(0, 1): "H", (1, 0): "I", (1, 1): "q"}
 _FIXED_FORMATS: Final = {kinds.INT: "i", kinds.BYTE: "b"}
@@ -35,11 +35,12 @@ class Shape:
         self._format, self._places = ">", len(_CONSTANTS)
         # Each run, but the last, ends with the length of the text or bytes that follow it.
         self._runs: list[tuple[Callable[[bytes, int], tuple[Any, ...]], int, bool]] = []
-        self._cached: list[tuple[int, Any]] = []
+        self._cached: list[tuple[int, set[type]]] = []
         self._id_codes: list[int] = []
         self._parts: list[tuple[type[Structure], list[int]]] = []
         self._walk(STRUCTURES[code])
-        self._last_run = struct.Struct(self._format)
+        last_run = struct.Struct(self._format)
+        self._unpack_last, self._last_size = last_run.unpack_from, last_run.size
         self._builders = [
             (cls, itemgetter(*(place if place >= 0 else self._places + ~place for place in places)))
             for cls, places in self._parts
@@ -47,23 +48,24 @@ class Shape:
 
     def read(self, data: bytes, at: int, end: int, cache: Sequence[object]) -> Structure | None:
         """None if the frame does not fit; or it raises `struct.error` or `IndexError`."""
-        values: list[Any] = list(_CONSTANTS)
+        values: list[Any] = _CONSTANTS.copy()
         for unpack, size, is_text in self._runs:
             values += unpack(data, at)
+            length: int = values[-1]
             start = at + size
-            at = start + values[-1]
+            at = start + length
             if at > end:
                 return None
             values[-1] = decode_text(data[start:at]) if is_text else data[start:at]
-        if at + self._last_run.size > end:
+        if at + self._last_size > end:
             return None
-        values += self._last_run.unpack_from(data, at)
+        values += self._unpack_last(data, at)
         for place in self._id_codes:
             if values[place] != _MESSAGE_ID:
                 return None
         for place, holds in self._cached:
             value = values[place] = cache[values[place]]
-            if not isinstance(value, holds):
+            if type(value) not in holds:
                 return None
         for cls, fields in self._builders:
             values.append(cls(*fields(values)))
@@ -92,7 +94,9 @@ class Shape:
         if kind == kinds.CACHED:
             if flag():
                 raise _Unusual
-            self._cached.append((self._places, holds))
+            # Looking a class up is several times as fast as `isinstance` is with these.
+            fitting = {cls for cls in (type(None), *STRUCTURES.values()) if issubclass(cls, holds)}
+            self._cached.append((self._places, fitting))
             return self._fixed("H")
         if kind == kinds.MAGIC:
             raise _Unusual
