@@ -51,7 +51,8 @@ def contenders(bench):
             load(peer, next(warmups, max(bench.warmup // 4, 1)))
             chosen = (alone, paired, peer) if with_standby else (alone, peer)
             ours, *middle, theirs = bench.alternate(
-                *(partial(load, each, bench.seconds) for each in chosen)
+                *(partial(load, each, bench.seconds / 2) for each in chosen),
+                rounds=2 * bench.rounds - 1,  # The host's speed wanders, so turns are short.
             )
             return Reports(ours, middle[0] if middle else [], theirs)
 
