@@ -5,6 +5,8 @@ import json
 import time
 from collections import Counter
 
+import pytest
+
 from batonmq.client import Client
 from batonmq.core.log import Log
 from batonmq.core.records import Cause, Declared, EpochBegan, Removed, Stored
@@ -14,7 +16,7 @@ from batonmq.journal.stores import open_journal
 from batonmq.model.message import Message
 from batonmq.spark.source.journal import JournalReader
 from tests.support.brokers import Group, wait_until
-from tests.support.databases import shared_database
+from tests.support.databases import ENGINES, shared_database
 from tests.support.spark import (
     ON_SPARK,
     depth,
@@ -194,3 +196,21 @@ def test_expiry_and_dead_letters_are_events_in_a_database_store_too(brokers):
 
     wait_until(lambda: "expired" in history(), "the message to expire")
     assert history() == ["enqueued", "delivered", "dead-lettered", "enqueued", "expired"]
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_spark_reads_a_database_store_with_its_archive(brokers, tmp_path, engine):
+    url, archive = shared_database(engine).new_url(), tmp_path / "archive"
+    broker = brokers.start(store={"url": url, "limit": "4MB", "archive": str(archive)})
+    send_numbers(broker.url, "orders", range(3))
+    drain(broker.url, "orders")
+    stompload(broker.ports["stomp"], count=1500, window=50, idle=60)
+    wait_until(lambda: events(url)[0]["event"] == "missing", "the first segment to be archived")
+    send_numbers(broker.url, "orders", range(3, 5))
+
+    source = shared_session().read.format("batonmq-journal")
+    journal = source.load(url=url, archive=str(archive), destination="orders", bodies=True)
+    rows = journal.select("position", "event", "value").collect()
+    bodies = [row.value for row in sorted(rows, key=lambda row: row.position) if row.value]
+    assert bodies == [b"0", b"1", b"2", b"the end", b"3", b"4"]
+    assert Counter(row.event for row in rows) == {"enqueued": 6, "delivered": 4, "acknowledged": 4}
