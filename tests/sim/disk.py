@@ -106,6 +106,9 @@ class SimDisk:
     def mount_of(self, path):
         return "sim", []
 
+    def missing_mount(self, path):
+        return None
+
     def is_writable(self, path):
         return True
 
@@ -177,6 +180,8 @@ class SimDisk:
         self._find(folder, name)
         directory, last = self._parent(folder, name)
         directory.change({last: None})
+
+    remove_directory = remove
 
     def read(self, file, offset, size):
         return self._node("read", file).cached.read(offset, size)
