@@ -1,6 +1,7 @@
 """Bridges between real brokers through crashes, freezes, cuts and wrong settings."""
 
 import json
+import signal
 
 import pytest
 
@@ -134,6 +135,34 @@ def test_a_bridge_logs_in_over_tls_and_has_only_its_users_rights(groups, tmp_pat
     wrong.wait_for_log("password is wrong")
     untrusting.wait_for_log("certificate is not trusted")
     assert "s3cret" not in near.log() + far.log()
+
+
+def test_a_bridge_is_open_only_while_its_user_has_the_right(groups):
+    def give(group):
+        far.configure(users=[USERS[0] | {"groups": [group]}])
+        far.signal(signal.SIGHUP)
+
+    far = groups.single("far", users=[USERS[0] | {"groups": ["orders"]}])
+    near = groups.single("near", to(far) | LOGIN)
+    near.wait_for_log("user 'bridge' may not open a bridge")
+    assert bridges(near) == []
+    give("bridges")
+    wait_for_bridges(near)
+    give("orders")
+    wait_for_bridges(near, 0)
+
+
+def test_an_anonymous_bridge_ends_when_rules_begin_to_tell_users_apart(groups):
+    far = groups.single("far", users=USERS, allow_anonymous=True)
+    near = groups.single("near", to(far))
+    wait_for_bridges(near)
+    far.configure(acl=[{"destination": "open", "write": ["*"]}])
+    far.signal(signal.SIGHUP)
+    near.wait_for_log("an anonymous client may not open a bridge")
+    wait_for_bridges(near, 0)
+    far.kill()
+    far.start()
+    groups.single("late", to(far)).wait_for_log("an anonymous client may not open a bridge")
 
 
 def test_a_discovered_peer_still_has_to_log_in(tmp_path):

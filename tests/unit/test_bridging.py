@@ -1,6 +1,8 @@
 """Features in combination across bridges, on bare cores."""
 
-from batonmq.config.schema import Acl
+import pytest
+
+from batonmq.config.schema import Acl, Forward
 from batonmq.core.access import Access, User
 from batonmq.core.consumer import ConsumerOptions
 from batonmq.model.destination import parse_destination
@@ -8,7 +10,7 @@ from batonmq.protocols.mqtt.topics import destination_of
 from tests.support.core import message
 from tests.support.linked import Linked
 
-SPOKE = User("spoke", frozenset({"spokes"}))
+SPOKE = User("spoke", frozenset({"spokes", "bridges"}))
 ONLY_PUBLIC = (
     Acl("queue://>,topic://>", read=("anonymous",), write=("anonymous",)),
     Acl("queue://public.>,topic://public.>", read=("spokes",)),
@@ -142,3 +144,21 @@ def test_a_temporary_queue_leaves_nothing_behind_in_other_groups():
     assert inbox.texts == ["reply"]
     assert not b.broker.destinations.queues
     assert not any(end.link.inflows for end in net.ends)
+
+
+@pytest.mark.parametrize("source", ["queue://in", "topic://in"])
+@pytest.mark.parametrize("keep", [False, True])
+def test_a_message_is_forwarded_once_however_far_its_copies_travel(source, keep):
+    rules = Forward(source, ("near", "far"), keep), Forward("far", ("again",))
+    net, a, b = pair(forward=rules)
+    inboxes = a.client().subscribe("near"), b.client().subscribe("far")
+    kept = b.client().subscribe(source)
+    net.settle()
+    a.client().send(source, "x")
+    net.settle()
+    assert [inbox.texts for inbox in (*inboxes, kept)] == [["x"], ["x"], ["x"] * keep]
+    assert inboxes[1][0][1].destination == "queue://far"
+    for inbox in (*inboxes, kept):
+        inbox.consumer.acknowledge(inbox.deliveries)
+    net.settle()
+    assert (a.held(), b.held()) == ({}, {})

@@ -10,6 +10,7 @@ from batonmq.model.uri import HIDDEN, hide_secrets
 SECRET_KEYS: Final = frozenset(
     {"password", "password_hash", "key_password", "ca_password", "secret"}
 )
+BRIDGES: Final = "bridges"  # The group whose members may open one.
 
 
 class Section(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):

@@ -1,11 +1,11 @@
-"""Who may read, write or administer a destination."""
+"""Who may read, write or administer a destination, and who may open a bridge."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Final, Literal, TypeAlias
 
 from batonmq.config.patterns import overrides
-from batonmq.config.schema import Acl
+from batonmq.config.schema import BRIDGES, Acl
 from batonmq.model.destination import covers, is_temporary, members, parse_destination
 from batonmq.model.errors import NotAllowed, quoted
 
@@ -26,7 +26,8 @@ ANONYMOUS: Final = User(None, frozenset({"anonymous"}))
 class Access:
     """With no rules all is allowed. With any, only what a rule grants."""
 
-    def __init__(self, rules: Sequence[Acl]) -> None:
+    def __init__(self, rules: Sequence[Acl], *, has_users: bool = False) -> None:
+        self._has_users = has_users
         self._rules = [
             (pattern, rule)
             for rule in rules
@@ -49,8 +50,23 @@ class Access:
 
     def check(self, user: User, action: Action, destination: str) -> None:
         if not self.allows(user, action, destination):
-            who = "an anonymous client" if user.name is None else f"user {quoted(user.name)}"
             raise NotAllowed(
-                f"{who} has no {action} right to {quoted(destination)}; "
+                f"{_who(user)} has no {action} right to {quoted(destination)}; "
                 f"add one of its groups to `{action}` in an [[acl]] that covers it"
             )
+
+    def check_bridge(self, user: User) -> None:
+        """A neighbour is believed about who it is, what it has received and who sent what."""
+        if user.name is None:
+            allowed = not (self._has_users and self._rules)
+        else:
+            allowed = not user.groups.isdisjoint((BRIDGES, "admins"))
+        if not allowed:
+            raise NotAllowed(
+                f"{_who(user)} may not open a bridge; "
+                f"give the [[network]] the login of a user in the group {BRIDGES}"
+            )
+
+
+def _who(user: User) -> str:
+    return "an anonymous client" if user.name is None else f"user {quoted(user.name)}"

@@ -56,7 +56,7 @@ class Broker:
         self._tag = self._message_ids = 0
         self._shared: dict[object, Any] = {}
 
-        self.access = Access(config.acl)
+        self.access = Access(config.acl, has_users=bool(config.users))
         self.policies = Policies(config.policy)
         self.timers = Timers()
         self.reads = Reads()

@@ -35,6 +35,8 @@ class Link:
     decoder = DECODER
 
     def __init__(self, network: "Network", session: Session, peer: Peer, *, dialled: bool) -> None:
+        if not dialled:
+            session.broker.access.check_bridge(session.user)
         self._network, self._session, self._peer = network, session, peer
         self.id, self.address, self.dialled = session.id, peer.address, dialled
         self.group = self.name = self.connector = ""  # Known once joined.
@@ -123,6 +125,7 @@ class Link:
             self._network.link_closed(self)
 
     def _rights_changed(self) -> None:
+        self._session.broker.access.check_bridge(self._session.user)
         self._network.paths_changed()
         for flow in list(self.inflows.values()):
             self._network.receiving.grant(flow)

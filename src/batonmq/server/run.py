@@ -86,14 +86,14 @@ class _Process:
     def reload(self, read: Callable[[], Config]) -> None:
         try:
             config = read()
-            access = Access(config.acl)
+            access = Access(config.acl, has_users=bool(config.users))
             self._certificates.reload(config)
         except BatonError as error:
             log.error("nothing was reloaded: %s", error)
             return
         self._logins.reload(config)
         self._guard.needs_login |= bool(config.users)
-        self.node.config = replace(self.node.config, acl=config.acl)
+        self.node.config = replace(self.node.config, acl=config.acl, users=config.users)
         if (engine := self.node.engine) is not None:
             engine.wake()
             engine.broker.change_rights(access, self._logins.current)

@@ -11,6 +11,7 @@ from batonmq.config.activemq.draft import Draft
 from batonmq.config.activemq.jaas import Stock, read_logins
 from batonmq.config.activemq.rights import grant_onward_writes
 from batonmq.config.activemq.spring import import_file
+from batonmq.config.schema import BRIDGES
 from batonmq.model.destination import QUEUE
 from batonmq.model.errors import quoted
 
@@ -48,11 +49,11 @@ def read_security(
     always = []
     if cluster_login and core.peek("cluster-connection"):  # Artemis lets it do anything.
         always = [_CLUSTER_GROUP]
-        name, password = cluster_login
+        (name, password), groups = cluster_login, [_CLUSTER_GROUP, BRIDGES]
         if twin := next((user for user in draft.entries("users") if user["name"] == name), None):
-            twin["groups"].append(_CLUSTER_GROUP)
+            twin["groups"] += groups
         else:
-            draft.add("users", {"name": name, "password": password, "groups": [*always]}, origin)
+            draft.add("users", {"name": name, "password": password, "groups": groups}, origin)
     if always or not rules:
         rules.setdefault(">", (origin, {right: [] for right in _RIGHTS}))
     named = {both_kinds(pattern): rule for pattern, rule in rules.items()}

@@ -12,7 +12,7 @@ from batonmq.config.activemq.classic_store import read_store
 from batonmq.config.activemq.document import Node
 from batonmq.config.activemq.draft import Draft
 from batonmq.config.networks import MAX_TTL
-from batonmq.config.schema import Network
+from batonmq.config.schema import BRIDGES, Network
 from batonmq.model.errors import BatonError
 from batonmq.model.uri import parse_uri
 
@@ -109,6 +109,9 @@ def _read_network(connector: Node, draft: Draft) -> None:
     }
     if network["uri"]:
         draft.add("network", network, connector)
+    for user in draft.entries("users"):  # The brokers of a network mostly share one such login.
+        if user.get("name") == network["user"] and BRIDGES not in user["groups"]:
+            user["groups"].append(BRIDGES)
 
 
 def _read_replication(broker: Node, connectors: list[Node], draft: Draft) -> None:

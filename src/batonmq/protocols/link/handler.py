@@ -87,9 +87,9 @@ class LinkHandler(Handler):
                 f"this port has no service {quoted(hello.service)}; check the address and version"
             )
         self.session = broker.connect(peer, user)
+        self._service = serve(self.session, peer)  # It may refuse this user.
         limit = peer.listener.max_frame_size
         named = user.name is not None
         welcome = Welcome(broker.config.name, broker.group, broker.epoch, limit, named)
         peer.write(encode_frame(welcome))
-        self._service = serve(self.session, peer)
         self._reader.decoder, self._reader.max_frame_size = self._service.decoder, limit + ENVELOPE
