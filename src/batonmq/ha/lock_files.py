@@ -11,6 +11,7 @@ from typing import Final, NamedTuple
 import msgspec
 
 from batonmq.ha.locker import Holder, LockState, Offer
+from batonmq.journal.base import Unavailable
 from batonmq.journal.directory.folder import UNFINISHED, Folder
 from batonmq.journal.directory.layout import LOCKS
 from batonmq.journal.directory.space import Space
@@ -70,13 +71,23 @@ def glimpse(folder: Folder) -> Glimpse:
             with folder.opened(name) as file:
                 # In this order, since a holder writes its last note and then lets go.
                 is_locked = not folder.disk.lock(file, shared=True)
-                data = folder.disk.read(file, 0, _MAX_NOTE_SIZE)
+                data = _read_note(folder, file)
         except FileNotFoundError:
             if newest_term(folder) == term:
                 raise
             continue  # The next holder has pruned it.
         return Glimpse(term, folder.inode(name), is_locked, _unpack(data, folder.where(name)))
     return Glimpse()
+
+
+def _read_note(folder: Folder, file: int) -> bytes:
+    try:
+        return folder.disk.read(file, 0, _MAX_NOTE_SIZE)
+    except PermissionError:  # It opened, so the lock is mandatory.
+        raise Unavailable(
+            f"The master's heartbeat in {folder.path} cannot be read while it is locked, as on "
+            "SMB. Give every broker of the group an ha.lock in etcd or a database."
+        ) from None
 
 
 def _unpack(data: bytes, where: str) -> Note | None:

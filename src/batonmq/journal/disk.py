@@ -13,6 +13,7 @@ from queue import SimpleQueue
 from typing import Any, Final, TypeVar
 
 from batonmq.journal.base import Unavailable
+from batonmq.journal.mounts import missing_mount, mounts
 
 T = TypeVar("T")
 
@@ -108,12 +109,13 @@ class Disk:
     def mount_of(self, path: str) -> tuple[str, list[str]]:
         """The type and options of the file system that holds `path`, where the system tells."""
         device = os.stat(path).st_dev
-        with suppress(OSError), open("/proc/self/mountinfo", errors="replace") as mounts:
-            for line in mounts:
-                if line.split()[2] == f"{os.major(device)}:{os.minor(device)}":
-                    described = line.partition(" - ")[2].split()
-                    return described[0], described[-1].split(",")
+        for mount in mounts():
+            if mount.device == f"{os.major(device)}:{os.minor(device)}":
+                return mount.kind, mount.options
         return "", []
+
+    def missing_mount(self, path: str) -> tuple[str, str] | None:
+        return missing_mount(path)
 
     def is_writable(self, path: str) -> bool:
         return os.access(path, os.W_OK | os.X_OK)
@@ -157,6 +159,9 @@ class Disk:
 
     def remove(self, folder: int, name: str) -> None:
         os.unlink(name, dir_fd=folder)
+
+    def remove_directory(self, folder: int, name: str) -> None:
+        os.rmdir(name, dir_fd=folder)
 
     def read(self, file: int, offset: int, size: int) -> bytes:
         """Fewer than `size` bytes only at the end of the file."""

@@ -30,7 +30,15 @@ _FOREIGN_DATA: Final = {
 _FOREIGN_DEPTH: Final = 2  # As in data/kahadb/ and data/journal/, and one more for mKahaDB.
 
 _UNSAFE_OPTIONS: Final = {
-    "nfs": ("nolock", "local_lock=all", "local_lock=flock", "nocto"),
+    "nfs": (
+        "nolock",
+        "local_lock=all",
+        "local_lock=flock",
+        "nocto",
+        "soft",
+        "softerr",
+        "softreval",
+    ),
     "cifs": ("nobrl", "cache=loose", "nostrictsync"),
 }
 _NEEDED_OPTION: Final = {"nfs": "lookupcache=none", "cifs": "actimeo=0"}
@@ -94,6 +102,7 @@ def find_store(disk: Disk, path: str, *, create: bool) -> str:
     """The id of the store in `path`. With `create`, the store must be fit for a broker."""
     try:
         if create:
+            _await_mount(disk, path)
             make_path(disk, path)
         with Folder(disk, path) as folder:
             if create:
@@ -108,6 +117,15 @@ def find_store(disk: Disk, path: str, *, create: bool) -> str:
         raise StoreError(
             f"Cannot use {path} as a store: {error.strerror}. Check the path and its permissions."
         ) from error
+
+
+def _await_mount(disk: Disk, path: str) -> None:
+    """A store made under a share that failed to mount would be a second history."""
+    if missing := disk.missing_mount(path):
+        raise Unavailable(
+            f"The store {path} belongs on {missing[0]}, which is not mounted. "
+            f"Mount it, or take it out of {missing[1]}."
+        )
 
 
 def _check_fit(disk: Disk, path: str) -> None:
