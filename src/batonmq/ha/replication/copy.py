@@ -198,7 +198,8 @@ class Copy:
 
     def _install(self, wanted: Inventory, had: Contents, common: int, store: Store) -> None:
         if common < had.end.position:
-            install.set_aside(store, had.seal, common, had.end.position)
+            forsaken = self.record.promotions != wanted.term.promotions
+            install.set_aside(store, had.seal, common, had.end.position, forsaken=forsaken)
         store.sync_directory(install.INCOMING)
         record = replace(
             self.record,

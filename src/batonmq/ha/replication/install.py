@@ -2,6 +2,8 @@
 
 import logging
 import os
+import re
+from contextlib import suppress
 from typing import Final
 
 from batonmq.ha.replication.frames import Inventory
@@ -17,6 +19,9 @@ from batonmq.model.position import offset_of, segment_of
 
 INCOMING: Final = "incoming"
 DIVERGED: Final = "diverged"
+UNCONFIRMED_KEPT: Final = 8
+_FORSAKEN: Final = "-forsaken"  # May hold confirmed messages, so only an operator removes it.
+_UNCONFIRMED: Final = re.compile(rf"{DIVERGED}/[0-9]{{10}}-[0-9a-f]{{8}}")
 
 log = logging.getLogger(__name__)
 
@@ -37,12 +42,14 @@ def trim_torn(store: Store, seal: Seal, end: int) -> None:
                 store.disk.truncate(file, offset_of(end))
 
 
-def set_aside(store: Store, seal: Seal, common: int, end: int) -> None:
-    """Keep the segments that hold anything between `common` and `end`. Nothing is removed."""
+def set_aside(store: Store, seal: Seal, common: int, end: int, *, forsaken: bool) -> None:
+    """Keep the segments that hold anything between `common` and `end`, and leave them in place."""
     numbers = [n for n in segment_sizes(store, seal) if segment_of(common) <= n <= segment_of(end)]
     if any(sealed == common for _, sealed in seal.ends):
         numbers = [n for n in numbers if n > segment_of(common)]
-    kept = f"{DIVERGED}/{seal.epoch:010}-{store.disk.unique()[:8]}"
+    kept = f"{DIVERGED}/{seal.epoch:010}-{store.disk.unique()[:8]}{_FORSAKEN * forsaken}"
+    if not forsaken:
+        _prune_diverged(store)
     store.make_directory(DIVERGED)
     store.make_directory(kept)
     for name in map(seal.segment_name, numbers):
@@ -54,6 +61,16 @@ def set_aside(store: Store, seal: Seal, common: int, end: int) -> None:
         "the master was promoted; they are set aside in %s",
         store.where(kept),
     )
+
+
+def _prune_diverged(store: Store) -> None:
+    """Make room for one more."""
+    ours = [name for name in store.names(DIVERGED) if _UNCONFIRMED.fullmatch(name)]
+    for directory in ours[: 1 - UNCONFIRMED_KEPT]:
+        with suppress(OSError):  # The next time tries again.
+            for name in store.names(directory):
+                store.remove(name)
+            store.disk.remove_directory(store.handle, directory)
 
 
 def install(store: Store, wanted: Inventory) -> None:
