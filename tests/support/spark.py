@@ -8,6 +8,7 @@ from unittest import mock
 import pyarrow as pa
 import pytest
 from click.testing import CliRunner
+from pyspark.sql.datasource import InputPartition
 from pyspark.sql.types import StructType
 
 from batonmq.cli.main import main
@@ -68,6 +69,7 @@ def depth(broker, queue):
 
 
 def rows_of(reader, partitions):
+    partitions = partitions or [InputPartition(None)]  # As Spark does.
     return [row for part in partitions for batch in reader.read(part) for row in batch.to_pylist()]
 
 

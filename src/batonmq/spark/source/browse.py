@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Final
 
 import pyarrow as pa
-from pyspark.sql.datasource import DataSourceReader
+from pyspark.sql.datasource import DataSourceReader, InputPartition
 
 from batonmq.model.destination import parse_destination
 from batonmq.spark.source.caller import CONNECTION_OPTIONS, Caller, addresses_of
@@ -42,5 +42,5 @@ class BrowseReader(DataSourceReader):
                 room -= count
         return shares
 
-    def read(self, partition: Share | None) -> Iterator[pa.RecordBatch]:  # type: ignore[override]
+    def read(self, partition: InputPartition) -> Iterator[pa.RecordBatch]:
         return read_share(self._addresses, partition)

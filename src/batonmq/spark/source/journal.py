@@ -72,8 +72,8 @@ class JournalReader(DataSourceReader):
             for before, number in zip([0, *numbers], numbers, strict=False)
         ]
 
-    def read(self, partition: Segment | None) -> Iterator[pa.RecordBatch]:  # type: ignore[override]
-        if partition is None:
+    def read(self, partition: InputPartition) -> Iterator[pa.RecordBatch]:
+        if not isinstance(partition, Segment):  # Spark makes up a blank one when there are none.
             return
         store, number = partition.store, partition.number
         batches = asyncio.run(partition.history.batches(store, number))

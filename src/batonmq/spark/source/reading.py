@@ -39,8 +39,8 @@ class Share(InputPartition):
     requests: list[Fetch] | list[Browse]
 
 
-def read_share(addresses: list[Address], share: Share | None) -> Iterator[pa.RecordBatch]:
-    if share is None:  # What Spark makes of no partitions.
+def read_share(addresses: list[Address], share: InputPartition) -> Iterator[pa.RecordBatch]:
+    if not isinstance(share, Share):  # Spark makes up a blank one when there are none.
         return
     with Caller(addresses[share.url], share.store) as caller:
         for request in share.requests:

@@ -12,7 +12,7 @@ from functools import cached_property
 from typing import Any, Final
 
 import pyarrow as pa
-from pyspark.sql.datasource import DataSourceStreamReader
+from pyspark.sql.datasource import DataSourceStreamReader, InputPartition
 from pyspark.sql.streaming.datasource import ReadLimit, ReadMaxRows, SupportsTriggerAvailableNow
 
 from batonmq.model.destination import is_topic, members, parse_destination
@@ -126,7 +126,7 @@ class StreamReader(DataSourceStreamReader, SupportsTriggerAvailableNow):
                 shares.append(Share(group.url, store, [fetch]))
         return shares
 
-    def read(self, partition: Share | None) -> Iterator[pa.RecordBatch]:  # type: ignore[override]
+    def read(self, partition: InputPartition) -> Iterator[pa.RecordBatch]:
         return read_share(self._addresses, partition)
 
     def commit(self, end: dict[str, Any]) -> None:
