@@ -3,15 +3,15 @@
 import asyncio
 import threading
 
-from batonmq.client.ledger import Load
+from batonmq.client.ledger import Load, Pace
 from tests.support.brokers import PATIENCE, wait_until
 
 
 class Traffic:
     """Leaving the `with` drains the queue, and fails if anything was lost or doubled."""
 
-    def __init__(self, url):
-        self._load = Load(url)
+    def __init__(self, url, **pace):
+        self._load = Load(url, pace=Pace(**pace))
         self._error = None
         self._thread = threading.Thread(target=self._run, daemon=True)
         self._started = threading.Event()

@@ -5,7 +5,10 @@ import re
 import subprocess
 from pathlib import Path
 
+import pytest
+
 from batonmq.cli.processes import COMMAND
+from batonmq.client import Client
 from tests.support.brokers import HOST, batonmq, free_port
 from tests.support.queues import drain, texts
 
@@ -74,6 +77,16 @@ def test_a_created_instance_runs_and_wants_its_login(brokers):
     assert "standby" in error(*handover, *login)
     assert broker.stop() == 0
     assert "hunter2" not in broker.log()
+
+
+def test_a_newcomers_mistakes_are_explained(broker):
+    assert "`batonmq run`" in batonmq("start").stderr
+    assert "master already" in error("promote", "--admin", broker.admin.address)
+    assert error("pipeline", "run", "absent.toml").endswith("no such file; check the path\n")
+    with pytest.raises(TypeError, match="failover:"):
+        Client([broker.url])
+    with Client(broker.url) as client, pytest.raises(TypeError, match="returns None"):
+        client.ack(client.subscribe("empty").receive(0))
 
 
 def test_nobody_listening_is_one_line():

@@ -49,6 +49,10 @@ COMMANDS: Final = {
     },
 }
 _MODULES: Final = {name: row[0] for group in COMMANDS.values() for name, row in group.items()}
+_ACTIVEMQS_OWN: Final = dict.fromkeys(
+    ("start", "console", "stop", "restart"),
+    "`batonmq run` runs a broker in the foreground, until Ctrl-C or SIGTERM",
+)
 
 
 class _Commands(click.Group):
@@ -58,7 +62,8 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _MODULES:
             if not ctx.resilient_parsing:
-                ctx.fail(f"there is no command {quoted(cmd_name)}; {suggest(cmd_name, _MODULES)}")
+                remedy = _ACTIVEMQS_OWN.get(cmd_name) or suggest(cmd_name, _MODULES)
+                ctx.fail(f"there is no command {quoted(cmd_name)}; {remedy}")
             return None
         module = import_module(f"batonmq.cli.{_MODULES[cmd_name]}")
         command: click.Command = getattr(module, cmd_name)

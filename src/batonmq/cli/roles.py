@@ -9,7 +9,7 @@ import click
 from batonmq.cli.admin_client import AdminClient
 from batonmq.cli.options import admin_options, json_option
 from batonmq.cli.output import print_json, printable, progress
-from batonmq.model.errors import BatonError
+from batonmq.model.errors import BatonError, quoted
 
 CHANGE_TIMEOUT: Final = 120
 
@@ -40,6 +40,10 @@ def promote(admin: AdminClient, as_json: bool, yes: bool) -> None:
     the store lacks. While a master is serving, use `batonmq handover` instead.
     """
     status = admin.call("GET", "/api/v1/status")
+    if status["role"] == "master":
+        raise BatonError(
+            f"{quoted(status['name'])} is the master already; give a standby's --admin"
+        )
     click.echo(
         f"{_describe(status)}\nPromoting it overrides that. Confirmed messages that its copy of "
         "the store lacks will be lost.",

@@ -17,6 +17,7 @@ from batonmq.client.message import (
     Message,
     SendOptions,
     outgoing,
+    received,
     to_path,
     user_headers,
 )
@@ -58,6 +59,8 @@ class AsyncClient:
         heartbeat: float = 1.0,
         tls: ssl.SSLContext | None = None,
     ) -> None:
+        if not isinstance(url, str):
+            raise TypeError("url is text; join several as failover:(tcp://a:61616,tcp://b:61616)")
         policy = ReconnectPolicy.of(parse_composite(url))
         for uri in policy.brokers:
             check_uri(uri)
@@ -175,7 +178,7 @@ class AsyncClient:
         return await self._settle("NACK", message, wait)
 
     async def _settle(self, command: str, message: Message, wait: bool) -> bool:
-        connection = message._inbox.holder_of(message)
+        connection = received(message)._inbox.holder_of(message)
         if connection is None:
             return False
         message._inbox.unacknowledged.remove(message)

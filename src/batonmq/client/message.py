@@ -40,6 +40,15 @@ class Message:
         return self.body.decode()
 
 
+def received(message: object) -> Message:
+    if not isinstance(message, Message):
+        raise TypeError(
+            f"only a Message can be settled, not {type(message).__name__}; "
+            "receive() returns None when its time runs out"
+        )
+    return message
+
+
 def incoming(headers: dict[str, str], body: bytes, inbox: "Inbox") -> Message:
     del headers["subscription"]
     headers.pop("content-length", None)

@@ -7,7 +7,7 @@ from typing import Self, Unpack
 from batonmq.client.connection import Connection
 from batonmq.client.errors import ConnectionLost, OutcomeUnknown
 from batonmq.client.link import Link
-from batonmq.client.message import Body, Message, Outgoing, SendOptions, outgoing
+from batonmq.client.message import Body, Message, Outgoing, SendOptions, outgoing, received
 from batonmq.model.errors import BatonError, Refused, RolledBack, UnknownTransaction
 from batonmq.model.message import DUPLICATE_ID
 
@@ -33,7 +33,7 @@ class AsyncTransaction:
 
     def ack(self, message: Message) -> None:
         self._check_open()
-        self._acks[message] = None
+        self._acks[received(message)] = None
 
     def rollback(self) -> None:
         """Forget the sends. The messages stay unacknowledged, and stay with this client."""

@@ -57,6 +57,8 @@ class Pipeline(Section, frozen=True, kw_only=True):
 
 
 def load_pipeline(path: Path, defines: Mapping[str, str]) -> Pipeline:
+    if not os.path.lexists(path):
+        raise ConfigError(f"{path}: no such file; check the path")
     findings = Findings(str(path))
     try:
         tables = parse_toml(read_text(path))
