@@ -7,21 +7,24 @@ of its tag and fields. Add fields only at the end, with a default, and never reu
 import struct
 from collections.abc import Iterator
 from enum import IntEnum
-from typing import Final, TypeAlias
+from typing import Annotated, Final, TypeAlias
 
-import msgspec
-from msgspec import Struct, msgpack
+from msgspec import Meta, Struct, msgpack
 from xxhash import xxh3_64_intdigest
 
 from batonmq.model.destination import Destination
 from batonmq.model.errors import BatonError, Refused
 from batonmq.model.message import Message
-from batonmq.model.values import decode_narrow, encode_narrow
+from batonmq.model.values import UNDECODABLE, decode_narrow, encode_narrow
 
-RECORDS_VERSION: Final = 1
+RECORDS_VERSION: Final = 1  # Also of the messages and the notes that records hold.
+
+# Checked as a record is read, since a backlog's columns hold nothing else.
+_Unsigned: TypeAlias = Annotated[int, Meta(ge=0)]
+_Int64: TypeAlias = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
 
 # A digest of a duplicate id, or a producer's id and its sequence number.
-Identity: TypeAlias = bytes | tuple[str, int]
+Identity: TypeAlias = bytes | tuple[str, _Int64]
 
 
 class Cause(IntEnum):
@@ -47,6 +50,10 @@ class EpochBegan(_Record, tag=1):
     reason: str
     lock: str = ""  # The kind of locker that chose it.
 
+    def check_version(self) -> None:
+        if self.version > RECORDS_VERSION:
+            raise NewerFormat("record", self.version, RECORDS_VERSION)
+
 
 class Declared(_Record, tag=2):
     """A queue, a durable subscription (a queue fed by topics) or an internal queue exists."""
@@ -65,10 +72,10 @@ class Deleted(_Record, tag=3):
 class Stored(_Record, tag=4):
     """One copy of a message, which each of `queues` now holds under `number`."""
 
-    number: int
+    number: _Unsigned
     queues: list[str]
     message: Message
-    deadline: int = 0  # When it expires or falls due.
+    deadline: _Int64 = 0  # When it expires or falls due.
     identity: Identity | None = None
     source: str | None = None  # The store id of the group that forwarded it here.
 
@@ -76,10 +83,10 @@ class Stored(_Record, tag=4):
 class Copied(_Record, tag=5):
     """Compaction moved a message here."""
 
-    number: int
+    number: _Unsigned
     queues: list[str]
     message: Message
-    deadline: int = 0  # Only repair needs it.
+    deadline: _Int64 = 0  # Only repair needs it.
 
 
 class Delivered(_Record, tag=6):
@@ -93,7 +100,7 @@ class Recounted(_Record, tag=7):
     """Delivery counts, corrected once it is known what the application really saw."""
 
     queue: str
-    counts: list[tuple[int, int]]  # Number and count.
+    counts: list[tuple[int, _Unsigned]]  # Number and count.
 
 
 class Removed(_Record, tag=8):
@@ -210,5 +217,5 @@ def _read_record(view: memoryview, offset: int, position: int) -> tuple[Record, 
         raise UnreadableRecord(position, "a record fails its checksum")
     try:
         return _decode(encoded), HEADER_SIZE + length
-    except msgspec.DecodeError as error:
+    except UNDECODABLE as error:
         raise UnreadableRecord(position, f"a record cannot be decoded ({error})") from None

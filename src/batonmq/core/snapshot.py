@@ -16,6 +16,8 @@ from batonmq.core.backlog import CHUNK_SIZE, GONE, IN_MEMORY, READY, TAKEN, Chun
 from batonmq.core.identities import Identities
 from batonmq.core.records import Declared, EpochBegan, NewerFormat
 from batonmq.core.state import State
+from batonmq.model.errors import BatonError, quoted
+from batonmq.model.values import UNDECODABLE
 
 SNAPSHOT_VERSION: Final = 1
 _ITEMS_PER_PART: Final = 4096
@@ -25,6 +27,10 @@ _ALL_READY: Final = bytes([READY]) * CHUNK_SIZE
 _UNDELIVERED: Final = array("H", [0]) * CHUNK_SIZE
 
 T = TypeVar("T")
+
+
+class UnreadablePart(BatonError):
+    pass
 
 
 class _Part(Struct, array_like=True):
@@ -123,7 +129,13 @@ def estimated_size(state: State) -> int:
 
 def restore_part(state: State, encoded: bytes) -> None:
     """Feed a new state each part in turn."""
-    part = _decode(encoded)
+    try:
+        _restore(state, _decode(encoded))
+    except (*UNDECODABLE, KeyError, ValueError) as error:
+        raise UnreadablePart(f"a part cannot be decoded ({quoted(error)})") from None
+
+
+def _restore(state: State, part: _AnyPart) -> None:
     if isinstance(part, _Entries):
         chunk = _restore_chunk(part)
         if chunk.status:
@@ -133,6 +145,8 @@ def restore_part(state: State, encoded: bytes) -> None:
             raise NewerFormat("checkpoint", part.version, SNAPSHOT_VERSION)
     elif isinstance(part, _Totals):
         state.last_number, state.records = part.last_number, part.records
+        for began in part.takeovers:  # Its own record is never read again.
+            began.check_version()
         state.takeovers.extend(part.takeovers)
     elif isinstance(part, _Queues):
         for declared in part.declared:
@@ -202,6 +216,10 @@ def _restore_chunk(part: _Entries) -> Chunk:
     chunk.counts = _little_endian(array("H", part.counts))
     if part.deadlines is not None:
         chunk.deadlines = _little_endian(array("q", part.deadlines))
+    columns = chunk.numbers, chunk.positions, chunk.sizes, chunk.shares, chunk.counts
+    lengths = {len(each) for each in (*columns, chunk.deadlines) if each is not None}
+    if lengths != {len(chunk.status)}:
+        raise ValueError("its columns differ in length")
     if IN_MEMORY in chunk.exact_segments():
         for index, position in enumerate(chunk.positions):
             if position == IN_MEMORY:

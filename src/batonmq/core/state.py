@@ -10,13 +10,11 @@ from typing import Final
 from batonmq.core.backlog import MAX_COUNT, Backlog, Usage, share_of
 from batonmq.core.identities import Identities
 from batonmq.core.records import (
-    RECORDS_VERSION,
     Copied,
     Declared,
     Deleted,
     Delivered,
     EpochBegan,
-    NewerFormat,
     Noted,
     Record,
     Recounted,
@@ -71,8 +69,7 @@ class State:
             if self.declared.pop(record.queue, None) is not None:
                 self.backlogs.pop(record.queue).clear()
         elif isinstance(record, EpochBegan):
-            if record.version > RECORDS_VERSION:
-                raise NewerFormat("record", record.version, RECORDS_VERSION)
+            record.check_version()
             self.takeovers.append(record)
 
     def declare(self, declared: Declared) -> None:

@@ -19,6 +19,7 @@ from batonmq.ha.etcd_client import Entry, EtcdClient, delete, put
 from batonmq.ha.locker import Holder, LockState, Offer, Sighting
 from batonmq.journal.base import StoreError
 from batonmq.model.errors import BatonError
+from batonmq.model.values import UNDECODABLE
 
 VERSION: Final = 1
 POLL_PERIOD: Final = 0.1
@@ -140,7 +141,7 @@ class EtcdLocker:
             version = msgspec.json.decode(value, type=_Versioned).version
             if version == VERSION:
                 return msgspec.json.decode(value, type=_Record).lock
-        except msgspec.DecodeError:
+        except UNDECODABLE:
             raise StoreError(
                 f"the key {self._record} in {self._url} was not written by batonmq; "
                 "delete it, or choose another name"

@@ -1,12 +1,11 @@
 """Keeps a state level with a journal: the work of recovery and of a hot standby alike."""
 
-import asyncio
 import logging
 
 from batonmq.core.records import UnreadableRecord
-from batonmq.core.snapshot import restore_part
 from batonmq.core.state import State
 from batonmq.journal.base import Damaged, Journal, LeftBehind
+from batonmq.journal.care.source import restore
 from batonmq.model.position import ORIGIN
 
 log = logging.getLogger(__name__)
@@ -79,9 +78,7 @@ class Follower:
         state, position = State(self._duplicate_window), ORIGIN
         for checkpoint in await self._journal.checkpoints():
             try:
-                async for part in self._journal.read_checkpoint(checkpoint):
-                    restore_part(state, part)
-                    await asyncio.sleep(0)
+                await restore(self._journal, checkpoint, state)
             except Damaged as damage:
                 log.error("%s; trying an earlier starting point", damage)
                 self._checkpoint_damage = self._checkpoint_damage or damage

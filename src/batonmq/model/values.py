@@ -14,6 +14,9 @@ Value: TypeAlias = Any
 
 MAX_VALUE_DEPTH: Final = 32
 
+# All that msgspec raises when bytes are not what it was asked to decode.
+UNDECODABLE: Final = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+
 
 class Byte(int):
     __slots__ = ()
@@ -37,6 +40,17 @@ class Char(str):
 
 _NARROW_TYPES: Final = (Byte, Short, Int, Float, Char)  # The index is the MessagePack type code.
 _PLAIN_TYPES: Final = (int, int, int, float, str)
+
+
+def is_value(value: object, depth: int = 0) -> bool:
+    """MessagePack can also hold times, keys of any type, and nesting that would never be read."""
+    if value is None or isinstance(value, (str, int, float, bytes)):
+        return True
+    if depth > 2 * MAX_VALUE_DEPTH:  # Each protocol counts its levels in its own way.
+        return False
+    if isinstance(value, dict):
+        return all(type(key) is str and is_value(item, depth + 1) for key, item in value.items())
+    return isinstance(value, list) and all(is_value(item, depth + 1) for item in value)
 
 
 def encode_narrow(value: Value) -> msgpack.Ext:

@@ -4,7 +4,6 @@ import logging
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Final
 
-import msgspec
 from msgspec import msgpack
 
 from batonmq.core.advisories import is_advisory
@@ -12,7 +11,7 @@ from batonmq.core.queue import Queue
 from batonmq.model.destination import QUEUE, Destination, is_topic, is_wildcard
 from batonmq.model.errors import NoRoom, ProtocolError, Refused, quoted
 from batonmq.model.message import MAX_PRIORITY, Message, Travel
-from batonmq.model.values import decode_narrow
+from batonmq.model.values import UNDECODABLE, decode_narrow, is_value
 from batonmq.network.lane import LaneKey
 from batonmq.network.link import Link, check_name
 from batonmq.wire.link.bridge import Batch, Confirm, Credit, Mark, Open
@@ -195,15 +194,7 @@ class Receiving:
         return [network.forwarding.outbox(target, name)]
 
     def _read(self, flow: Inflow, encoded: bytes) -> Message:
-        try:
-            message = _decode(encoded)
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-            raise ProtocolError(f"it sent a malformed message: {quoted(error)}") from None
-        for name in (message.reply_to, message.original_destination):
-            if name is not None:
-                check_name(name, composite=True)
-        if not (0 <= message.priority <= MAX_PRIORITY and 0 <= message.expires < 2**62):
-            raise ProtocolError("it sent a message with an impossible priority or expiry")
+        message = read_forwarded(encoded)
         visited = message.travel.visited if message.travel else ()
         if flow.link.group not in visited:
             visited = (*visited[: MAX_VISITED - 1], flow.link.group)
@@ -220,3 +211,18 @@ class Receiving:
 
     def _last_batch(self, group: str) -> int:
         return int(self._broker.log.notes(_RECEIVED).get(group, 0))
+
+
+def read_forwarded(encoded: bytes) -> Message:
+    try:
+        message = _decode(encoded)
+    except UNDECODABLE as error:
+        raise ProtocolError(f"it sent a malformed message: {quoted(error)}") from None
+    for name in (message.reply_to, message.original_destination):
+        if name is not None:
+            check_name(name, composite=True)
+    if not (0 <= message.priority <= MAX_PRIORITY and 0 <= message.expires < 2**62):
+        raise ProtocolError("it sent a message with an impossible priority or expiry")
+    if message.properties and not is_value(message.properties):
+        raise ProtocolError("it sent a message with a property that no protocol can carry")
+    return message

@@ -12,6 +12,7 @@ from batonmq.ha.replication.decisions import Membership
 from batonmq.ha.replication.feed import Feed
 from batonmq.journal.base import Deposed, StoreError, Unavailable
 from batonmq.model.errors import quoted
+from batonmq.model.values import UNDECODABLE
 
 VERSION: Final = 1
 
@@ -46,7 +47,7 @@ async def read_membership(register: Register) -> tuple[int, Membership | None]:
         version = msgspec.json.decode(value, type=_Versioned).version
         if version == VERSION:
             return revision, msgspec.json.decode(value, type=_Stored).membership
-    except msgspec.DecodeError:
+    except UNDECODABLE:
         raise StoreError(
             f"{register} was not written by batonmq; delete it, and start every broker"
         ) from None

@@ -11,6 +11,7 @@ from batonmq.journal.base import Damaged, StoreError
 from batonmq.journal.directory.folder import Folder
 from batonmq.journal.directory.layout import REPLICA_STATE
 from batonmq.journal.format import checksummed, is_intact
+from batonmq.model.values import UNDECODABLE
 
 VERSION: Final = 1
 _CHECKSUM_SIZE: Final = 8
@@ -44,7 +45,7 @@ def read_record(folder: Folder) -> Record | None:
                     f"reads only up to {VERSION}; upgrade batonmq"
                 )
             return msgspec.json.decode(text, type=Record)
-    except msgspec.DecodeError:
+    except UNDECODABLE:
         pass
     raise Damaged(
         f"{folder.where(REPLICA_STATE)} is damaged; empty the directory to fill it from the "

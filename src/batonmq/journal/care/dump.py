@@ -8,16 +8,16 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from batonmq.core.records import Record, UnreadableRecord, read_records
+from batonmq.core.records import EpochBegan, Record, UnreadableRecord, read_records
 from batonmq.journal.base import Batch, Damaged, LeftBehind
-from batonmq.journal.care.source import Source
+from batonmq.journal.care.source import Segments
 from batonmq.journal.format import damage
 from batonmq.model.message import Message
 from batonmq.model.position import BATCH_HEADER_SIZE, offset_of, segment_of
 
 
 async def dump(
-    source: Source, *, segment: int | None = None, queue: str | None = None, bodies: bool = False
+    source: Segments, *, segment: int | None = None, queue: str | None = None, bodies: bool = False
 ) -> AsyncGenerator[dict[str, Any] | Damaged, None]:
     """Damage ends one segment, and is yielded in its place."""
     await source.open(create=False)
@@ -26,7 +26,7 @@ async def dump(
             continue
         try:
             async for batch in source.read_segment(number):
-                for row in _rows(batch, queue, bodies):
+                for row in rows_of(batch, queue, bodies):
                     yield row
         except LeftBehind:
             continue
@@ -36,8 +36,10 @@ async def dump(
             yield error
 
 
-def _rows(batch: Batch, queue: str | None, bodies: bool) -> Iterator[dict[str, Any]]:
+def rows_of(batch: Batch, queue: str | None, bodies: bool) -> Iterator[dict[str, Any]]:
     for record, position, _ in read_records(batch.payload, batch.position + BATCH_HEADER_SIZE):
+        if isinstance(record, EpochBegan):
+            record.check_version()
         if queue is None or _concerns(record, queue):
             place = {"segment": segment_of(position), "offset": offset_of(position)}
             head = {"epoch": batch.epoch, "time": batch.time, "record": type(record).__name__}

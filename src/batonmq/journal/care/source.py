@@ -1,11 +1,10 @@
 """What the care tools read. None of it changes a store or disturbs its master."""
 
+import asyncio
 from collections.abc import AsyncIterator, Callable, Sequence
 from typing import Protocol, TypeAlias
 
-import msgspec
-
-from batonmq.core.snapshot import restore_part
+from batonmq.core.snapshot import UnreadablePart, restore_part
 from batonmq.core.state import State
 from batonmq.journal.base import Batch, Checkpoint, Tail
 from batonmq.journal.format import damage
@@ -27,20 +26,26 @@ class Checkpoints(Protocol):
     def locate(self, position: int) -> str: ...
 
 
-class Source(Checkpoints, Protocol):
-    """The reading half of a `Journal`, which can also go through segments one by one."""
-
-    @property
-    def store_id(self) -> str: ...
+class Segments(Protocol):
+    """A store or an archive."""
 
     async def open(self, *, create: bool = True) -> None: ...
-
-    async def follow(self, after: int) -> Tail: ...
 
     async def segments(self) -> dict[int, int]: ...
 
     def read_segment(self, number: int) -> AsyncIterator[Batch]:
         """Its checked batches, in order. Raises `LeftBehind` if it has been deleted."""
+
+    def locate(self, position: int) -> str: ...
+
+
+class Source(Checkpoints, Segments, Protocol):
+    """The reading half of a `Journal`, which can also go through segments one by one."""
+
+    @property
+    def store_id(self) -> str: ...
+
+    async def follow(self, after: int) -> Tail: ...
 
     async def close(self) -> None: ...
 
@@ -69,8 +74,9 @@ async def restore(
     async for part in source.read_checkpoint(checkpoint):
         try:
             restore_part(state, part)
-        except msgspec.DecodeError as error:
+        except UnreadablePart as error:
             where = f"The checkpoint of {source.locate(checkpoint.position)}"
-            raise damage(where, f"a part cannot be decoded ({error})") from None
+            raise damage(where, str(error)) from None
         if keep:
             keep(part)
+        await asyncio.sleep(0)  # A standby's loop has other work.

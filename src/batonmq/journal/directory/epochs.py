@@ -108,7 +108,9 @@ def read_seal(store: Store, epoch: int) -> Seal | None:
     if header is None or header.epoch != epoch:
         raise damage(store.where(name, 0), "the seal's header is wrong")
     ends = unpack_part(0, data[FILE_HEADER_SIZE:], store.where(name, FILE_HEADER_SIZE))
-    return Seal(epoch, tuple(_END.iter_unpack(ends or b"")), header.records)
+    if ends is None or len(ends) % _END.size:
+        raise damage(store.where(name, FILE_HEADER_SIZE), "the seal holds no list of epochs")
+    return Seal(epoch, tuple(_END.iter_unpack(ends)), header.records)
 
 
 def publish_seal(store: Store, seal: Seal) -> None:

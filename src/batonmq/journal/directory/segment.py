@@ -5,7 +5,13 @@ from typing import Final, Self
 
 from batonmq.journal.base import Batch, Damaged
 from batonmq.journal.directory.folder import Folder
-from batonmq.journal.directory.layout import FILE_HEADER_SIZE, FileHeader, Kind, segment_files
+from batonmq.journal.directory.layout import (
+    FILE_HEADER_SIZE,
+    FileHeader,
+    Kind,
+    segment_files,
+    unpack_file_header,
+)
 from batonmq.journal.format import BATCH_MAGIC, BatchHeader, damage, unpack_header
 from batonmq.model.position import BATCH_HEADER_SIZE, offset_of, segment_start
 
@@ -55,7 +61,10 @@ class SegmentFile:
 
     def has_header(self) -> bool:
         if not self._header_seen:
-            self._header_seen = self._disk.read(self._file, 0, FILE_HEADER_SIZE) == self._header
+            found = self._disk.read(self._file, 0, FILE_HEADER_SIZE)
+            self._header_seen = found == self._header
+            if not self._header_seen:  # A newer format is refused, and not taken for damage.
+                unpack_file_header(Kind.SEGMENT, found, self._folder.where(self.name))
         return self._header_seen
 
     def bytes_at(self, position: int, size: int) -> bytes:

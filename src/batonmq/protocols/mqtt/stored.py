@@ -5,6 +5,8 @@ from typing import Final, TypeVar
 from msgspec import msgpack
 
 from batonmq.core.records import NewerFormat
+from batonmq.model.errors import BatonError, quoted
+from batonmq.model.values import UNDECODABLE
 
 VERSION: Final = 1
 
@@ -16,9 +18,12 @@ def pack(value: object) -> bytes:
 
 
 def unpack(data: bytes, kind: type[T]) -> T:
-    if data[0] > VERSION:
+    if data and data[0] > VERSION:
         raise NewerFormat("MQTT", data[0], VERSION)
-    return msgpack.decode(data[1:], type=kind)
+    try:
+        return msgpack.decode(data[1:], type=kind)
+    except UNDECODABLE as error:
+        raise BatonError(f"what is stored for MQTT is malformed: {quoted(error)}") from None
 
 
 def key_for(client_id: str, item: object) -> str:

@@ -6,13 +6,11 @@ from typing import Final, NamedTuple
 import pyarrow as pa
 
 from batonmq.core.records import (
-    RECORDS_VERSION,
     Cause,
     Copied,
     Deleted,
     Delivered,
     EpochBegan,
-    NewerFormat,
     Record,
     Removed,
     Stored,
@@ -87,8 +85,8 @@ def _events(
             yield Event(position, time, REMOVALS[record.cause], record.queue, number, record.peer)
     elif isinstance(record, Deleted) and wanted(record.queue, None):
         yield Event(position, time, "deleted", record.queue)
-    elif isinstance(record, EpochBegan) and record.version > RECORDS_VERSION:
-        raise NewerFormat("record", record.version, RECORDS_VERSION)
+    elif isinstance(record, EpochBegan):
+        record.check_version()
 
 
 def table_of(events: list[Event], store: str, schema: pa.Schema) -> pa.RecordBatch:

@@ -1,12 +1,15 @@
 """What a stream keeps in Spark's checkpoint: its owner token, and one range for each group."""
 
+import re
 from dataclasses import dataclass
 from typing import Any, Final, NamedTuple, Self
 
-from batonmq.model.errors import BatonError
+from batonmq.model.errors import BatonError, quoted
 
 OFFSETS_VERSION: Final = 1
 INITIAL: Final = {"version": OFFSETS_VERSION}
+
+_RANGE: Final = re.compile(r"(\S+) ([0-9]{1,19}) ([0-9]{1,19})")
 
 
 class Range(NamedTuple):
@@ -31,8 +34,12 @@ class Offset:
             )
         ranges = {}
         for store in stored.keys() - {"version", "owner"}:
-            incarnation, start, stop = stored[store].split()
-            ranges[store] = Range(incarnation, int(start), int(stop))
+            if not (found := _RANGE.fullmatch(str(stored[store]))):
+                raise BatonError(
+                    f"the checkpoint's offset {quoted(stored[store])} is damaged; restore the "
+                    "checkpoint, or start again with a new one and takeOver=true"
+                )
+            ranges[store] = Range(found[1], int(found[2]), int(found[3]))
         return cls(stored.get("owner"), ranges)
 
     def stored(self) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from batonmq.model.message import DEFAULT_PRIORITY, BodyKind, Encoding, Message
 from batonmq.model.values import Byte
 from batonmq.wire.amqp import jms
 from batonmq.wire.amqp.composite import build, encode_composite
-from batonmq.wire.amqp.decoder import Decoder, decode
+from batonmq.wire.amqp.decoder import FAULTS, Decoder, decode, malformed
 from batonmq.wire.amqp.encoder import encode
 from batonmq.wire.amqp.sections import (
     APPLICATION_PROPERTIES,
@@ -36,8 +36,17 @@ def encode_message(
 ) -> bytes:
     """`source` is where the reader sees it come from, and `now` is in ms since 1970.
 
-    Raises `ProtocolError` if another protocol's body cannot be converted.
+    Raises `ProtocolError` if another protocol's body, or what a bridge brought, is malformed.
     """
+    try:
+        return _encode_message(message, source, earlier_deliveries, now)
+    except (*FAULTS, AttributeError) as fault:
+        raise malformed("a stored message", fault) from None
+
+
+def _encode_message(
+    message: Message, source: Destination, earlier_deliveries: int, now: int
+) -> bytes:
     native = unpack_native(message.native) if message.encoding is Encoding.AMQP else None
     ttl = min(max(message.expires - now, 1), _MAX_UINT) if message.expires else None
     priority = native.priority if native and native.priority else message.priority

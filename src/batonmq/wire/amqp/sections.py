@@ -2,9 +2,10 @@
 
 from typing import Any, Final
 
-from msgspec import DecodeError, Struct, msgpack
+from msgspec import Struct, msgpack
 
 from batonmq.model.errors import ProtocolError
+from batonmq.model.values import UNDECODABLE
 from batonmq.wire.amqp.composite import Composite, described, symbol, timestamp, ubyte, uint
 from batonmq.wire.amqp.decoder import Decoder
 
@@ -85,7 +86,7 @@ def unpack_native(raw: bytes) -> Native:
         native = _unpack(raw)
         if native.version <= NATIVE_VERSION:
             return native
-    except DecodeError:
+    except UNDECODABLE:
         pass
     raise ProtocolError(
         f"a stored AMQP message is damaged, or in a format newer than version {NATIVE_VERSION}; "

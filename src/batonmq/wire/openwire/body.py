@@ -31,7 +31,8 @@ def unpack_native(native: bytes) -> tuple[bool, dict[str, Value] | None]:
         raise ProtocolError(
             f"a message has OpenWire fields of version {native[0]}; upgrade batonmq to read it"
         )
-    return bool(native[1] & _COMPRESSED), decode_map(native[2:]) if len(native) > 2 else None
+    flags = int.from_bytes(native[1:2])
+    return bool(flags & _COMPRESSED), decode_map(native[2:]) if len(native) > 2 else None
 
 
 def decode_body(message: Message) -> Content:
