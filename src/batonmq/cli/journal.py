@@ -18,13 +18,15 @@ from batonmq.config.load import INSTANCE_FILE, load_config
 from batonmq.config.store_urls import is_database_url
 from batonmq.config.validate import is_url
 from batonmq.journal.base import Damaged, StoreError
+from batonmq.journal.care import archive as archives
 from batonmq.journal.care import dump as dumping
 from batonmq.journal.care import repair as repairing
 from batonmq.journal.care import survey
 from batonmq.journal.care.rebuild import Outcome
 from batonmq.journal.care.salvage import ORPHANS, Gap
-from batonmq.journal.care.source import Source, Wreck
+from batonmq.journal.care.source import Segments, Source, Wreck
 from batonmq.journal.directory.layout import EPOCHS
+from batonmq.journal.format import REMEDY
 from batonmq.journal.stores import open_journal
 from batonmq.model.errors import quoted
 
@@ -39,7 +41,8 @@ store_argument = click.argument("store")
 def journal() -> None:
     """Verify, dump, repair or back up a store.
 
-    STORE is a store's directory, a configuration file or a database URL.
+    STORE is a store's directory, a configuration file or a database URL. All but backup also
+    take an archive.
     """
 
 
@@ -52,7 +55,10 @@ def verify(store: str, defines: dict[str, str], as_json: bool) -> None:
 
     It may run beside the brokers. The exit status is 1 if there is damage.
     """
-    report = _with_source(_url_of(store, defines), lambda it: survey.verify(it, _Progress()))
+    if archives.is_archive(url := _url_of(store, defines)):
+        report = asyncio.run(archives.verify_archive(archives.Archive(url), _Progress()))
+    else:
+        report = _with_source(url, lambda source: survey.verify(source, _Progress()))
     if as_json:
         click.echo(json.dumps({"ok": not report.damage} | asdict(report), indent=2))
     elif report.damage:
@@ -79,7 +85,7 @@ def dump(
 ) -> None:
     """Print the journal's records, one on each line."""
 
-    async def show(source: Source) -> bool:
+    async def show(source: Segments) -> bool:
         is_sound = True
         rows = dumping.dump(source, segment=segment, queue=queue, bodies=bodies)
         async with aclosing(rows):
@@ -91,7 +97,9 @@ def dump(
                     print(json.dumps(row) if as_json else _line(row))
         return is_sound
 
-    sys.exit(0 if _with_source(_url_of(store, defines), show) else 1)
+    if archives.is_archive(url := _url_of(store, defines)):
+        sys.exit(0 if asyncio.run(show(archives.Archive(url))) else 1)
+    sys.exit(0 if _with_source(url, show) else 1)
 
 
 @journal.command()
@@ -127,6 +135,8 @@ def repair(store: str, into: str | None, defines: dict[str, str], as_json: bool)
     Stop the brokers first. The old files are moved aside, not removed.
     """
     url, into = _url_of(store, defines), into and os.path.abspath(into)
+    if archives.is_archive(url):
+        return _repair_archive(url, into, as_json)
     outcome = _with_source(url, lambda source: _repair(source, url, into))
     if as_json:
         details = asdict(outcome) if outcome else {}
@@ -135,6 +145,21 @@ def repair(store: str, into: str | None, defines: dict[str, str], as_json: bool)
         _show_outcome(outcome)
     else:
         click.echo("The store is sound. There is nothing to repair.")
+
+
+def _repair_archive(path: str, into: str | None, as_json: bool) -> None:
+    if into:
+        raise StoreError(f"{path} is an archive, which is repaired in place. Leave --into out.")
+    gone = asyncio.run(archives.repair_archive(archives.Archive(path), _Progress()))
+    aside = os.path.join(path, archives.SET_ASIDE)
+    if as_json:
+        details = {"store": path, "damage": gone, "old_files": aside} if gone else {}
+        click.echo(json.dumps({"repaired": bool(gone)} | details, indent=2))
+    elif gone:
+        click.echo("\n".join(f"Gone: {line.removesuffix(REMEDY)}" for line in gone))
+        click.echo(f"Those segments are in {aside}, where `batonmq journal dump` can read them.")
+    else:
+        click.echo("The archive is sound. There is nothing to repair.")
 
 
 async def _repair(source: Source, url: str, into: str | None) -> Outcome | None:

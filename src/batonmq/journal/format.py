@@ -10,6 +10,7 @@ from batonmq.model.position import BATCH_HEADER_SIZE
 
 FORMAT_VERSION: Final = 1
 BATCH_MAGIC: Final = b"\xbaBT"
+REMEDY: Final = " Restore a backup, or run `batonmq journal repair`."
 
 # Magic, version, payload size, position, previous, epoch, records, time, payload checksum.
 _BATCH: Final = struct.Struct("<3sBIQQQQQQ")
@@ -125,4 +126,4 @@ def unpack_part(index: int, frame: bytes, where: str) -> bytes | None:
 
 
 def damage(where: str, what: str) -> Damaged:
-    return Damaged(f"{where}: {what}. Restore a backup, or run `batonmq journal repair`.")
+    return Damaged(f"{where}: {what}.{REMEDY}")

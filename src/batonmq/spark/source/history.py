@@ -9,19 +9,9 @@ from typing import Final, Self, cast
 from batonmq.config.load import INSTANCE_FILE, load_config
 from batonmq.config.validate import is_url
 from batonmq.journal.base import Batch, LeftBehind, StoreError
+from batonmq.journal.care.archive import Archive, is_archive
 from batonmq.journal.care.source import Source
-from batonmq.journal.directory.folder import Folder, reaching
-from batonmq.journal.directory.layout import (
-    FILE_HEADER_SIZE,
-    IDENTITY,
-    Kind,
-    segment_files,
-    segment_name,
-    unpack_file_header,
-)
-from batonmq.journal.directory.segment import SegmentFile
-from batonmq.journal.disk import Disk
-from batonmq.journal.format import damage
+from batonmq.journal.directory.layout import IDENTITY
 from batonmq.journal.stores import open_journal
 from batonmq.model.position import ORIGIN, segment_of, segment_start
 from batonmq.model.uri import shown
@@ -55,7 +45,7 @@ class History:
         if os.path.isfile(path) or os.path.isfile(os.path.join(path, INSTANCE_FILE)):
             store = load_config(path, defines).store
             return cls(store.url, store.archive)
-        if _archived(path):
+        if is_archive(path):
             return cls(None, path)
         raise StoreError(
             f"there is no store, archive or configuration at {shown(place)}; check the path"
@@ -78,54 +68,34 @@ class History:
 
     async def extent(self) -> Extent:
         if self.url is None:
-            names = _archived(self.archive)
-            end = segment_start(max(names) + 1)
-            return Extent(self._archive_id(names[max(names)]), sorted(names), end, end)
+            archive = await self._opened_archive()
+            end = segment_start(max(archive.names) + 1)
+            return Extent(archive.store_id, list(archive.names), end, end)
         async with self.opened() as source:
             kept, end, reach = await _kept(source)
             # Listed after the store, since a segment is archived before it is deleted.
-            names = _archived(self.archive)
-            if names and self._archive_id(names[max(names)]) != source.store_id:
+            archive = await self._opened_archive()
+            if archive.names and archive.store_id != source.store_id:
                 raise StoreError(f"{self.archive} is the archive of another store; check the path")
-            numbers = sorted(n for n in {*kept, *names} if n <= segment_of(reach))
+            numbers = sorted(n for n in {*kept, *archive.names} if n <= segment_of(reach))
             return Extent(source.store_id, numbers, end, reach)
 
     async def batches(self, store: str, number: int) -> list[Batch] | None:
         """One segment, or None if it is no longer anywhere."""
-        if self.url is not None and number not in _archived(self.archive):
+        if self.url is not None and number not in Archive(self.archive or "").names:
             async with self.opened() as source:
                 with suppress(LeftBehind):
                     return [batch async for batch in source.read_segment(number)]
-        if (name := _archived(self.archive).get(number)) is None:
-            return None
-        assert self.archive is not None
-        with (
-            reaching(self.archive),
-            Folder(Disk(), self.archive) as folder,
-            SegmentFile(folder, name, store) as file,
-        ):
-            batches = list(file.batches(file.start))
-            end = batches[-1].end if batches else file.start
-            if not file.has_header() or not file.is_blank_from(end):
-                raise file.damage_at(end)
-            return batches
+        if number in (archive := Archive(self.archive or "")).names:
+            with suppress(LeftBehind):
+                return list(archive.batches(number, store))
+        return None
 
-    def _archive_id(self, name: str) -> str:
-        assert self.archive is not None
-        with reaching(self.archive), Folder(Disk(), self.archive) as folder:
-            where = folder.where(name)
-            header = unpack_file_header(Kind.SEGMENT, folder.read(name, FILE_HEADER_SIZE), where)
-        if header is None:
-            raise damage(where, "the segment's header is wrong")
-        return header.store_id
-
-
-def _archived(path: str | None) -> dict[int, str]:
-    if path is None or not os.path.isdir(path):
-        return {}
-    with reaching(path):
-        files = sorted(segment_files(os.listdir(path)))
-    return {number: os.path.basename(segment_name(number, epoch)) for number, epoch in files}
+    async def _opened_archive(self) -> Archive:
+        archive = Archive(self.archive or "")
+        if archive.names:
+            await archive.open()
+        return archive
 
 
 async def _kept(source: Source) -> tuple[list[int], int, int]:
