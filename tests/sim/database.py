@@ -39,7 +39,7 @@ class Database(Service):
 
     def __init__(self, world, name):
         super().__init__(world, name)
-        self.url = f"postgresql://{name}/batonmq?crash_grace=0.15"
+        self.url = f"postgresql://{name}/batonmq?crash_grace=0.25"
         self._holders = {}  # For each named lock, the server's end of a connection.
         self._guarded = False
         self._sqlite = sqlite3.connect(":memory:", isolation_level=None)

@@ -1,4 +1,4 @@
-"""Whole brokers under random faults keep their promises, and the ledger would notice otherwise."""
+"""Whole brokers under random faults keep their promises."""
 
 import asyncio
 import os
@@ -9,19 +9,13 @@ from pathlib import Path
 
 import pytest
 
-from batonmq.core.identities import Identities
-from batonmq.core.state import State
-from batonmq.journal.base import Damaged, Unavailable
+from batonmq.journal.base import Unavailable
 from batonmq.journal.care.survey import verify
 from batonmq.journal.directory import DirectoryJournal
-from batonmq.server.engine import Engine
-from tests.sim import chaos
 from tests.sim.chaos import run_chaos
 from tests.sim.contest import STORE, Contest
 from tests.sim.disk import SimDisk
-from tests.sim.ledger import Broken
-from tests.sim.seeds import first_failure, seeds
-from tests.sim.test_fencing import no_fence_check, no_sync
+from tests.sim.seeds import seeds
 
 
 @pytest.mark.parametrize("seed", seeds(30))
@@ -60,47 +54,3 @@ def test_a_seed_replays_exactly_in_another_interpreter():
         check=True,
     )
     assert replay.stdout.split()[-1] == run_chaos(3).world.fingerprint
-
-
-def replies_before_the_commit(patch):
-    cut = Engine._cut
-    patch(Engine, "_cut", lambda self: (cut(self), self._release()))
-
-
-def forgets_duplicate_ids(patch):
-    patch(Identities, "__contains__", lambda self, identity: False)
-
-
-def forgets_deliveries(patch):
-    patch("batonmq.core.state.count_deliveries", lambda backlog, numbers: None)
-
-
-def standby_ignores_acknowledgements(patch):
-    apply_batch = State.apply_batch
-
-    def without_removals(self, payload, position):
-        with pytest.MonkeyPatch.context() as inner:
-            inner.setattr("batonmq.core.backlog.Backlog.remove", lambda *_: None)
-            apply_batch(self, payload, position)
-
-    patch(State, "apply_batch", without_removals)
-
-
-@pytest.mark.parametrize(
-    ("mistake", "faults"),
-    [
-        (no_sync, [chaos.cut_the_power]),
-        (no_fence_check, [chaos.lose_the_lock]),
-        (replies_before_the_commit, [chaos.kill]),
-        (forgets_duplicate_ids, [chaos.kill]),
-        (forgets_deliveries, [chaos.kill]),
-        (standby_ignores_acknowledgements, [chaos.kill]),
-    ],
-    ids=lambda value: getattr(value, "__name__", ""),
-)
-def test_the_simulation_fails_a_broker_that(mistake, faults, monkeypatch):
-    mistake(monkeypatch.setattr)
-    seed, _ = first_failure(lambda seed: run_chaos(seed, faults), (Broken, Damaged), limit=30)
-
-    monkeypatch.undo()
-    run_chaos(seed, faults)

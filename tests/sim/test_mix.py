@@ -87,6 +87,7 @@ PLANTED = [
     (mistakes.frees_what_a_prepared_branch_holds, {}),
     (mistakes.frees_what_a_cursor_has_claimed, {}),
     (mistakes.keeps_schedules_in_memory, {}),
+    (mistakes.does_not_follow_acknowledgements, {}),
     (mistakes.does_not_follow_compaction, {}),
     (mistakes.leaves_notes_out_of_checkpoints, {}),
     (mistakes.forgets_remote_durable_subscribers, {"shape": "pair"}),

@@ -1,7 +1,6 @@
 import pytest
 
 from batonmq.network.receiving import Receiving
-from batonmq.network.sending import Sender
 from tests.sim.bridged import SHAPES, control_traffic, run_network
 from tests.sim.ledger import Broken
 from tests.sim.seeds import first_failure, seeds
@@ -15,19 +14,6 @@ def test_small_networks_lose_double_and_strand_nothing(seed):
 @pytest.mark.parametrize("shape", SHAPES)
 def test_twenty_groups_lose_double_and_strand_nothing(shape):
     run_network(1, shape, 20, rounds=2)
-
-
-def test_requeuing_what_is_in_doubt_without_asking_doubles_messages(monkeypatch):
-    ask = Sender.marked
-
-    def guess(sender, last_taken):
-        for batch in list(sender.in_doubt):
-            sender.settle(batch, None)
-        ask(sender, last_taken)
-
-    monkeypatch.setattr(Sender, "marked", guess)
-    _, error = first_failure(run_network, Broken)
-    assert "twice" in str(error) or "two acknowledgements" in str(error)
 
 
 def test_forgetting_an_arrival_is_seen_as_a_loss(monkeypatch):

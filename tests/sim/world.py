@@ -7,6 +7,7 @@ import logging
 import random
 from asyncio import events
 from collections import deque
+from functools import partial
 
 from xxhash import xxh3_64
 
@@ -90,6 +91,10 @@ class World:
                 self.now = deadline
                 return False
             when, _, process, action = heapq.heappop(self._events)
+            if type(action) is asyncio.TimerHandle:
+                if action.cancelled():
+                    continue
+                action = partial(_fire, action)
             steps = steps + 1 if when == self.now else 0
             assert steps < MAX_STEPS_WITHOUT_TIME, f"{process} spins without waiting"
             self.now = when
@@ -104,6 +109,11 @@ class World:
 
     def wait_until(self, condition, what, seconds=60):
         assert self.run(seconds, condition), f"waited {seconds}s in vain for {what}"
+
+
+def _fire(timer):
+    if not timer.cancelled():  # It may have waited for a thaw.
+        timer._run()
 
 
 class _Teller(logging.Handler):
@@ -225,7 +235,7 @@ class Loop(asyncio.AbstractEventLoop):
     def call_at(self, when, callback, *args, context=None):
         handle = asyncio.TimerHandle(when, callback, args, self, context)
         # A real timer is never early, and always a little late.
-        self._world.at(when + 1e-6, lambda: handle.cancelled() or handle._run(), self._process)
+        self._world.at(when + 1e-6, handle, self._process)
         return handle
 
     def create_future(self):

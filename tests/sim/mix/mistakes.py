@@ -1,7 +1,7 @@
 """Faults to plant in the product, one at a time. Each takes a `patch`, such as monkeypatch's."""
 
 from batonmq.core.identities import Identities
-from batonmq.core.records import Copied
+from batonmq.core.records import Copied, Removed
 from batonmq.core.schedule import Schedule
 from batonmq.core.state import State
 from batonmq.core.transaction import Transaction
@@ -89,17 +89,23 @@ def keeps_schedules_in_memory(patch):
     patch(Schedule, "_hold", until_the_next_master)
 
 
-def does_not_follow_compaction(patch):
+def _skip_in_replay(patch, kind):
     apply_batch, apply = State.apply_batch, State.apply
 
-    def without_copies(self, payload, position):
-        self.apply = lambda record, *place: (
-            isinstance(record, Copied) or apply(self, record, *place)
-        )
+    def without(self, payload, position):
+        self.apply = lambda record, *place: isinstance(record, kind) or apply(self, record, *place)
         apply_batch(self, payload, position)
         del self.apply
 
-    patch(State, "apply_batch", without_copies)
+    patch(State, "apply_batch", without)
+
+
+def does_not_follow_acknowledgements(patch):
+    _skip_in_replay(patch, Removed)
+
+
+def does_not_follow_compaction(patch):
+    _skip_in_replay(patch, Copied)
 
 
 def leaves_notes_out_of_checkpoints(patch):

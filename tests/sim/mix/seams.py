@@ -17,6 +17,7 @@ PERIODS = [
     (engine, "ANNOUNCE_PERIOD", 0.2),
     (roles, "FOLLOW_PERIOD", 0.12),
     (sql_locker, "POLL_PERIOD", 0.1),
+    (sql_locker, "PRESENCE_CHECK_PERIOD", 0.2),
 ]
 
 

@@ -17,14 +17,14 @@ from tests.sim.world import World
 
 # How often each is picked, and its bridges: who dials whom, and whether in duplex.
 NETWORKS = {
-    "alone": (9, []),
-    "pair": (6, SHAPES["hub"](2)),
+    "alone": (20, []),
+    "pair": (8, SHAPES["hub"](2)),
     "hub": (2, SHAPES["hub"](3)),
     "one-way ring": (1, SHAPES["one-way ring"](3)),
     "ring": (1, SHAPES["ring"](4)),
     "mesh": (1, SHAPES["mesh"](3)),
 }
-ROUNDS = 2
+ROUNDS = (1, 1, 1, 1, 1, 2, 3)  # Of faults that overlap and are then healed.
 
 
 def run_mix(seed, *, shape=None, kinds=KINDS, verbose=False):
@@ -63,15 +63,13 @@ def _heal(groups):
 
 def _storm(world, groups):
     random = world.random
-    world.run(random.uniform(0, LEASE))
-    for _ in range(ROUNDS):
-        for _ in range(random.choice((1, 2, 2, 3)) + len(groups) // 2):
+    for _ in range(random.choice(ROUNDS)):
+        world.run(random.uniform(0, LEASE))
+        for _ in range(random.choice((2, 2, 3, 4)) + len(groups) // 2):
             strike(random.choice(groups))
             world.run(random.uniform(0, LEASE / 2))
         world.run(random.choice((0.5, 1, 2.5)) * random.uniform(0.5, 1) * LEASE)
         _heal(groups)
-        world.run(random.uniform(0, LEASE))
-    _heal(groups)
 
 
 if __name__ == "__main__":
