@@ -17,7 +17,6 @@ class Authority:
         self.ca = self._write("ca.pem", self._ca.cert_pem)
         self.cert = self._write("broker.pem", server.cert_chain_pems[0])
         self.key = self._write("broker.key", server.private_key_pem)
-        self.client_pem = self._write("client.pem", client.private_key_and_cert_chain_pem)
         self._client = client
         self.settings = {"cert": self.cert, "key": self.key, "ca": self.ca}
 

@@ -128,6 +128,7 @@ MISTAKES = [
     ('name = "${OPEN"', "placeholder is malformed"),
     ("[ha]\nlease = 3s", "in quotes"),
     ("name = “a”", "curly quotes"),
+    ('```toml\nname = "a"\n```', "remove the lines of backticks"),
     ("[ha]\npreferred = True", "lower case"),
     ('[store]\nurl = "C:\\data"', "single quotes"),
     ("[ha]\n[ha]", "once"),
@@ -276,3 +277,9 @@ def test_create_never_replaces_an_instance(tmp_path):
 def test_create_writes_nothing_that_could_not_be_used(tmp_path, options):
     assert cli("create", tmp_path / "a", *options).exit_code == 1
     assert not (tmp_path / "a").exists()
+
+
+def test_an_empty_file_draws_a_warning_since_it_may_have_been_cut_short(write):
+    config, findings = read_config(write("# Only a comment.\n"))
+    assert config.name == "batonmq" and "sets nothing" in findings.warnings[0]
+    assert read_config(None)[1].warnings == []

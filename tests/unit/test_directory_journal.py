@@ -17,7 +17,7 @@ from batonmq.journal.base import Batch, Damaged, Deposed, StoreError, Unavailabl
 from batonmq.journal.directory import DirectoryJournal
 from batonmq.journal.directory.identity import mount_problem
 from batonmq.journal.disk import Disk
-from batonmq.journal.format import checksummed, pack_batch, unpack_batch
+from batonmq.journal.format import checksummed, pack_batch, unpack_header
 from batonmq.model.position import offset_of
 from tests.support.directory_stores import ORDERS, catch_up, leading, recover
 
@@ -39,12 +39,14 @@ def test_the_stored_form_of_a_batch_is_fixed():
     batch = Batch(1 << 32 | 64, 0, 3, 7, 1000, b"payload")
     stored = pack_batch(batch)
     assert stored[:48] == b"\xbaBT\x01" + struct.pack("<IQQQQQ", 7, 1 << 32 | 64, 0, 3, 7, 1000)
-    assert unpack_batch(stored, "here") == batch
-    for offset in range(len(stored)):
-        with pytest.raises(Damaged, match="^here: "):
-            unpack_batch(
-                stored[:offset] + bytes([stored[offset] ^ 1]) + stored[offset + 1 :], "here"
-            )
+
+    def unpacked(data):
+        header = unpack_header(data)
+        return header and header.with_payload(data[64:])
+
+    assert unpacked(stored) == batch
+    for at in range(len(stored)):
+        assert unpacked(stored[:at] + bytes([stored[at] ^ 1]) + stored[at + 1 :]) is None
 
 
 def test_brokers_that_create_a_store_at_once_agree_on_its_id(tmp_path):

@@ -46,6 +46,8 @@ def read_config(
     except ConfigError as error:
         findings.error("", error)
         return None, findings
+    if file is not None and not tables and not findings.errors:
+        findings.warn("", "it sets nothing, so every default applies; check that it is whole")
     if admin is not None:
         tables["admin"] = admin
         findings.origins.pop("admin", None)

@@ -19,6 +19,7 @@ _WESTERN_XML = re.compile(rb"\s*<\?xml[^>]*(iso-8859-1[\"']|1252|latin-?1)", re.
 _REMEDIES: Final = (
     ("[\u201c\u201d\u2018\u2019]", "replace its curly quotes with straight ones"),
     ("[\u00a0\u200b\ufeff]", "it holds an invisible character, so type it again"),
+    ("^```", "remove the lines of backticks that were copied with it"),
     (r"\\", "put text with backslashes in single quotes"),
     (r"=\s*(True|False|TRUE|FALSE)\b", "write true and false in lower case"),
     (r"=\s*[^\s\"'\[{]", 'put text, sizes and durations in quotes, as in lease = "3s"'),

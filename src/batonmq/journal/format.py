@@ -90,15 +90,6 @@ def pack_batch(batch: Batch) -> bytes:
     return pack_header(batch) + batch.payload
 
 
-def unpack_batch(data: bytes, where: str) -> Batch:
-    """The inverse of `pack_batch`. `where` names the place in the error."""
-    header = unpack_header(data)
-    batch = header and header.with_payload(data[BATCH_HEADER_SIZE:])
-    if batch is None:
-        raise damage(where, "the batch does not match its checksum")
-    return batch
-
-
 def pack_part(index: int, part: bytes) -> bytes:
     """Frame a checkpoint's part. Its index seeds the checksum, so none can be lost or moved."""
     return _PART.pack(len(part), checksum(part, index)) + part

@@ -41,7 +41,6 @@ class Salvage:
     def __init__(self, wreck: Wreck, progress: Progress) -> None:
         self.state = State()
         self.gaps: list[Gap] = []
-        self.has_checkpoint = False
         self.epoch = 0
         self.last_segment = 0
         self._wreck = wreck
@@ -88,7 +87,7 @@ class Salvage:
             except (Damaged, LeftBehind):
                 remains = remains if remains and remains.declared else state
                 continue
-            self.state, self._end, self.has_checkpoint = state, checkpoint.position, True
+            self.state, self._end = state, checkpoint.position
             return
         if remains:  # Its first parts name the subscriptions, which nothing else may.
             self.state.notes = remains.notes
