@@ -54,6 +54,9 @@ class Master:
         self._local, self._appender = pen
         self._copies_needed, self._lease = copies_needed, lease
         self._in_flight: Batch | None = None
+        # A broker appends only once it has found its store whole. Until then no other copy is made
+        # like this one or leaves the in-sync set, or the loss of a file here would be the group's.
+        self._has_appended = False
         self._newest_call: dict[str, int] = {}  # By seat.
         self._beats = 0
         self._trouble: str | None = None
@@ -79,6 +82,9 @@ class Master:
 
     async def append(self, batch: Batch) -> None:
         self._check()
+        if not self._has_appended:
+            self._has_appended = True
+            self._answered.fire()
         if self._in_flight is not batch:  # Otherwise the caller is trying again.
             self._in_flight, self.library.written = batch, batch.end
             if feeds := [feed for feed in self.feeds.values() if feed.has_joined]:
@@ -102,7 +108,8 @@ class Master:
                 in_sync = feed.copy in self.rules.in_sync
                 feed.send(encode_frame(Confirmed(mark, self.library.tidied, in_sync)))
         await self._local.announce()
-        if obstacle := self._obstacle(mark.position):  # An idle master must notice it too.
+        # An idle master must notice it too.
+        if self._has_appended and (obstacle := self._obstacle(mark.position)):
             raise self._held_up(obstacle)
 
     async def save_checkpoint(self, position: int, parts: Iterator[bytes]) -> None:
@@ -155,6 +162,8 @@ class Master:
         self._reseat()
         try:
             await feed.link.ask(Done(), Join)
+            await self._answered.until(lambda: self._has_appended or self.ended)
+            self._check()
             async with self._tidying:  # What the inventory lists stays until it has been copied.
                 self._join(feed)
                 self._note(feed, await feed.link.expect(Synced))
@@ -236,6 +245,7 @@ class Master:
             self._reseat()
 
     async def _tend(self) -> NoReturn:
+        await self._answered.until(lambda: self._has_appended)
         while True:
             self._reseated.clear()
             try:
