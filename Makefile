@@ -8,7 +8,7 @@ WAITING_WORKERS = $(shell $(PYTHON) -c 'import os; print(min(2 * os.cpu_count(),
 COMPILED := PYTHONPATH=$(CURDIR)/.cache/compiled
 HOT_UNIT_TESTS := tests/unit/test_*_wire.py tests/unit/test_openwire_codec.py
 
-.PHONY: help demo check test soak bench lint compiled system-packages pins
+.PHONY: help demo check test soak fuzz bench lint compiled system-packages pins
 .DELETE_ON_ERROR:
 
 help:
@@ -16,6 +16,7 @@ help:
 	@echo "make check   lint, types, the import contract and the unit tests"
 	@echo "make test    all of that and every other test; installs scripts/debian-packages.txt"
 	@echo "make soak    SEEDS=10000 simulations, then MINUTES=30 of real faults; SEED=n repeats those"
+	@echo "make fuzz    fuzz every parser for SECONDS=60 each; ONLY='name ...' picks"
 	@echo "make bench   measure beside ActiveMQ; ONLY='name ...' picks, QUICK=1 shortens"
 	@echo "make pins    rewrite constraints.txt from what .venv holds"
 
@@ -41,6 +42,9 @@ soak: .venv/dev.stamp system-packages compiled
 	$(BIN)/python -m tests.soak.seeds $(SEEDS)
 	$(COMPILED) $(BIN)/python -m tests.soak $(if $(MINUTES),--minutes $(MINUTES)) $(if $(SEED),--seed $(SEED))
 
+fuzz: .venv/fuzz.stamp
+	$(BIN)/python -m tests.fuzz $(if $(SECONDS),--seconds $(SECONDS)) $(ONLY)
+
 bench: .venv/dev.stamp system-packages compiled
 	$(COMPILED) $(BIN)/python -m bench $(if $(QUICK),--quick) $(ONLY)
 
@@ -50,7 +54,7 @@ compiled: .venv/dev.stamp system-packages
 system-packages:
 	scripts/install-debian-packages
 
-pins: .venv/dev.stamp
+pins: .venv/dev.stamp .venv/fuzz.stamp
 	$(PIP) list --format freeze --exclude-editable --exclude pip --exclude setuptools >constraints.txt
 
 $(BIN)/pip:
@@ -65,3 +69,7 @@ $(BIN)/pip:
 .venv/dev.stamp: pyproject.toml constraints.txt | $(BIN)/pip
 	$(PIP) install --quiet --constraint constraints.txt --editable '.[dev]'
 	@touch $@ .venv/runtime.stamp
+
+.venv/fuzz.stamp: pyproject.toml constraints.txt | $(BIN)/pip
+	$(PIP) install --quiet --constraint constraints.txt --editable '.[fuzz]'
+	@touch $@
