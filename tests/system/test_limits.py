@@ -36,12 +36,14 @@ def test_a_transacted_route_moves_a_backlog_that_fills_the_store(brokers):
     broker = brokers.start(memory_limit="64KB", store={"limit": "1MB", "full_wait": "300ms"})
     with Client(broker.url) as client:
         count = fill(client, "a", 10_000)
-        source = client.subscribe("a", prefetch=5)
+        source, unrelated = client.subscribe("a", prefetch=5), client.subscribe("unrelated")
         for _ in range(count):
             (message,) = take(source, 1)
             with client.transaction() as move:
                 move.send("b", message.body)
                 move.ack(message)
+            client.send("unrelated", "flows")
+            client.ack(*take(unrelated, 1))
         moved = take(client.subscribe("b"), count)
         assert len({message.id for message in moved}) == count
         assert source.receive(timeout=0.1) is None

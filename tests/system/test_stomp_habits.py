@@ -9,7 +9,9 @@ import stomp
 from stompwire import Client as PlainStomp
 
 from batonmq.client import Client
+from batonmq.wire.openwire.commands import BytesMessage, Queue, TextMessage
 from tests.support.brokers import HOST
+from tests.support.openwire import RawClient
 from tests.support.queues import take
 
 STUCK_CONSUMER = """
@@ -87,6 +89,10 @@ def test_only_persistent_sends_outlive_a_takeover_and_text_stays_text(brokers):
     assert (row["messages"], row["non_persistent"]) == (4, 2)
     master.kill()
     standby.wait_for("master")
+    with RawClient(standby.address()) as jms:
+        jms.log_in()
+        jms.browse(Queue("q"))
+    assert [type(message) for message in jms.dispatched[:-1]] == [TextMessage, BytesMessage]
     reader = PlainStomp(standby.address("stomp"))
     reader.handshake()
     reader.subscribe("/queue/q")
