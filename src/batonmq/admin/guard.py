@@ -9,12 +9,11 @@ from typing import Final
 from aiohttp import BasicAuth, web
 from aiohttp.typedefs import Handler
 
-from batonmq.config.schema import Config
+from batonmq.config.schema import ADMINS, Config
 from batonmq.core.access import User
 from batonmq.model.errors import Refused
 from batonmq.model.uri import parse_address
 
-ADMINS: Final = "admins"
 JOLOKIA: Final = "/api/jolokia"
 
 _HEALTH: Final = "/health/"

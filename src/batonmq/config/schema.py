@@ -7,6 +7,7 @@ from msgspec import Struct, field
 from batonmq.config.units import GB, MB, Duration, Size
 from batonmq.model.uri import HIDDEN, hide_secrets
 
+ADMINS: Final = "admins"  # The group that may use the admin port.
 SECRET_KEYS: Final = frozenset(
     {"password", "password_hash", "key_password", "ca_password", "secret"}
 )

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Final, Literal, TypeAlias
 
 from batonmq.config.patterns import overrides
-from batonmq.config.schema import BRIDGES, Acl
+from batonmq.config.schema import ADMINS, BRIDGES, Acl
 from batonmq.model.destination import covers, is_temporary, members, parse_destination
 from batonmq.model.errors import NotAllowed, quoted
 
@@ -18,6 +18,10 @@ EVERYONE: Final = "*"
 class User:
     name: str | None
     groups: frozenset[str]
+
+    def may_act_for(self, owner: str | None) -> bool:
+        """Whether it may touch work that `owner` has left with the broker."""
+        return owner in (None, self.name) or ADMINS in self.groups
 
 
 ANONYMOUS: Final = User(None, frozenset({"anonymous"}))
@@ -60,7 +64,7 @@ class Access:
         if user.name is None:
             allowed = not (self._has_users and self._rules)
         else:
-            allowed = not user.groups.isdisjoint((BRIDGES, "admins"))
+            allowed = not user.groups.isdisjoint((BRIDGES, ADMINS))
         if not allowed:
             raise NotAllowed(
                 f"{_who(user)} may not open a bridge; "

@@ -17,7 +17,6 @@ from msgspec import Struct, msgpack
 from batonmq.core.backlog import NEVER
 from batonmq.core.browsing import queues_named
 from batonmq.core.bulk import MAX_PARCEL_MESSAGES, Numbers, Parcel, mark_taken, runs, take_ready
-from batonmq.core.owners import may_act_for
 from batonmq.core.queue import Queue
 from batonmq.core.records import Cause, Declared, NewerFormat
 from batonmq.core.state import State
@@ -321,7 +320,7 @@ def _readable(session: "Session", text: str) -> Destination:
 
 
 def _check_user(session: "Session", cursor: _Cursor) -> None:
-    if not may_act_for(session.user, cursor.note.user):
+    if not session.user.may_act_for(cursor.note.user):
         raise NotAllowed(
             f"cursor {quoted(cursor.name)} is another user's; log in as it, or use another cursor"
         )

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Final
 from msgspec import Struct, msgpack
 
 from batonmq.core.identities import digest_of
-from batonmq.core.owners import may_act_for
 from batonmq.core.queue import Queue, span_of
 from batonmq.core.records import Cause, Identity, NewerFormat, encode
 from batonmq.core.room import Done
@@ -137,7 +136,7 @@ class Staging:
 
     def _part(self, session: "Session", key: str) -> tuple[str, _Part]:
         part = self._parts.get(key)
-        if part is None or not may_act_for(session.user, part.user):
+        if part is None or not session.user.may_act_for(part.user):
             raise Refused(
                 "rows that a task staged are not on this broker, so nothing was published; "
                 "check that the URL names one group, and run the write again"
@@ -148,7 +147,7 @@ class Staging:
         if (noted := self._log.notes(_SERIES).get(write.series)) is None:
             return False
         version, user = msgpack.decode(noted)
-        if not may_act_for(session.user, user):
+        if not session.user.may_act_for(user):
             raise NotAllowed(
                 f"another user writes as {quoted(write.series)}; log in as it, or change txnAppId"
             )
@@ -198,7 +197,7 @@ class Staging:
             [
                 key
                 for key, part in self._parts.items()
-                if unwanted(key, part) and may_act_for(session.user, part.user)
+                if unwanted(key, part) and session.user.may_act_for(part.user)
             ]
         )
 

@@ -69,7 +69,7 @@ class Branches:
     def prepared(self, session: "Session") -> list[str]:
         """The branches in doubt that this session's user may finish."""
         xids = self._broker.log.notes(_PREPARED)
-        return [xid for xid in xids if _may_finish(session, self._branch(xid).user)]
+        return [xid for xid in xids if session.user.may_act_for(self._branch(xid).user)]
 
     def is_prepared(self, xid: str) -> bool:
         return xid in self._broker.log.notes(_PREPARED)
@@ -187,12 +187,8 @@ class Branches:
         return transaction
 
     def _check_user(self, session: "Session", owner: str | None, xid: str) -> None:
-        if not _may_finish(session, owner):
+        if not session.user.may_act_for(owner):
             raise NotAllowed(f"branch {quoted(xid)} is another user's; log in as it or an admin")
-
-
-def _may_finish(session: "Session", owner: str | None) -> bool:
-    return owner in (None, session.user.name) or "admins" in session.user.groups
 
 
 def _commit_identity(xid: str) -> bytes:
