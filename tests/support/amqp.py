@@ -19,6 +19,10 @@ PROTON_DIR = Path(__file__).parents[1] / "proton"
 PROTON_PYTHON = "/usr/bin/python3"  # Debian's, which has python3-qpid-proton.
 
 
+def in_transaction(txn_id, outcome=None):
+    return p.TransactionalState(txn_id, outcome)
+
+
 def proton_cases(name):
     return re.findall(r"^def case_(\w+)", (PROTON_DIR / name).read_text(), re.MULTILINE)
 

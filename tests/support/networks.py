@@ -41,10 +41,5 @@ def wait_for_bridges(broker, count=1):
     wait_until(connected, f"{count} bridge(s) of {broker.name}")
 
 
-def depth(broker, name):
-    listed = broker.admin.call("GET", "/api/v1/status")["destinations"]
-    return sum(each["messages"] for each in listed if each["name"] == name)
-
-
 def wait_until_empty(broker):
     wait_until(lambda: broker.status()["messages"] == 0, f"{broker.name} to hold nothing")

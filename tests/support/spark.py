@@ -47,25 +47,8 @@ def send_numbers(url, destination, numbers, login=None, **options):
         client.flush()
 
 
-def drain(url, destination, **login):
-    """Consume all that a queue has ready."""
-    with Client(url, **login) as client:
-        client.send(destination, "the end", priority=0)
-        messages = []
-        for message in client.subscribe(destination):
-            client.ack(message, wait=message.body == b"the end")
-            if message.body == b"the end":
-                return messages
-            messages.append(message)
-
-
 def numbers_in(messages):
     return [int(m["value"] if isinstance(m, dict) else m.body) for m in messages]
-
-
-def depth(broker, queue):
-    listed = broker.admin.call("GET", "/api/v1/status")["destinations"]
-    return sum(each["messages"] for each in listed if each["name"] == queue)
 
 
 def rows_of(reader, partitions):

@@ -7,8 +7,7 @@ import pytest
 from batonmq.client import Client
 from tests.support.admin import post
 from tests.support.brokers import wait_until
-from tests.support.networks import depth
-from tests.support.queues import drain, take
+from tests.support.queues import depth, drain, take
 from tests.support.stompload import stompload
 
 LIMIT = 1 << 20

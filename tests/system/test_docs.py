@@ -5,7 +5,6 @@ Examples with the default ports run as they are written, in a network namespace 
 
 import json
 import re
-import shlex
 import shutil
 import subprocess
 import sys
@@ -369,7 +368,6 @@ def test_the_pipeline_commands(tmp_path, monkeypatch, run, settings, replay, aud
             client.send("Consumer.lake.VirtualTopic.orders", order, headers={"region": "eu"})
             client.send("orders", order)
         wait_until(lambda: depth(west, "orders") == 1, "the order to cross")
-        (crossed,) = west.admin.call("GET", "/api/v1/messages?destination=orders")["items"]
 
         monkeypatch.setenv("BROKER", east.url)
         monkeypatch.setenv("DATA", str(tmp_path))
@@ -391,6 +389,6 @@ def test_the_pipeline_commands(tmp_path, monkeypatch, run, settings, replay, aud
         assert "1 messages would be" in counted and "1 messages were" in published
         assert texts(drain(west.url, "retry")) == [order]
 
-        example_id = re.search(r"ID:\S+", audit.text)[0]
-        _, traced = pipeline(audit.rewritten({example_id: shlex.quote(crossed["id"])}))
-        assert "forwarded" in traced and (tmp_path / "audit.html").exists()
+        whole, _ = audit.commands()  # test_spark_audit.py runs the other, as each is slow.
+        assert pipeline_command(*whole.words[2:]).exit_code == 0
+        assert "queue://orders" in (tmp_path / "audit.html").read_text()

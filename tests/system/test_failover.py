@@ -15,14 +15,9 @@ from batonmq.cli.admin_client import AdminUnreachable
 from batonmq.client import Client
 from tests.support.brokers import HOST, batonmq, wait_until
 from tests.support.proxy import Proxy
-from tests.support.queues import drain, take, texts
+from tests.support.queues import depth, drain, take, texts
 from tests.support.stompload import Stompload, stompload
 from tests.support.traffic import Traffic
-
-
-def depth(broker, queue):
-    rows = broker.status()["destinations"]
-    return sum(row["messages"] for row in rows if row["name"] == f"queue://{queue}")
 
 
 def accepts_clients(broker):

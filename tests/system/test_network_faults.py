@@ -9,9 +9,9 @@ from batonmq.client import Client
 from tests.support.brokers import HOST, batonmq, free_port, wait_until
 from tests.support.certificates import Authority
 from tests.support.netns import own_network
-from tests.support.networks import MULTICAST, Groups, bridges, depth, to, wait_for_bridges
+from tests.support.networks import MULTICAST, Groups, bridges, to, wait_for_bridges
 from tests.support.proxy import Proxy
-from tests.support.queues import drain, take, texts
+from tests.support.queues import depth, drain, take, texts
 
 USERS = [{"name": "bridge", "password": "s3cret", "groups": ["bridges"]}]
 LOGIN = {"user": "bridge", "password": "s3cret"}

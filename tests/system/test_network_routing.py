@@ -7,8 +7,8 @@ import pytest
 from batonmq.client import Client
 from tests.compat.stompwire import Client as Stomp
 from tests.support.brokers import wait_until
-from tests.support.networks import Groups, bridges, depth, to, wait_for_bridges
-from tests.support.queues import take, texts
+from tests.support.networks import Groups, bridges, to, wait_for_bridges
+from tests.support.queues import depth, take, texts
 
 
 @pytest.fixture

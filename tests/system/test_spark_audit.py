@@ -17,10 +17,9 @@ from batonmq.model.message import Message
 from batonmq.spark.source.journal import JournalReader
 from tests.support.brokers import Group, wait_until
 from tests.support.databases import ENGINES, shared_database
+from tests.support.queues import depth, drain
 from tests.support.spark import (
     ON_SPARK,
-    depth,
-    drain,
     numbers_in,
     pipeline_command,
     rows_of,

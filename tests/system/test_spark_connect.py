@@ -14,7 +14,8 @@ import pytest
 from batonmq.cli.processes import COMMAND
 from batonmq.spark.session import SHORT_RUN
 from tests.support.brokers import HOST, batonmq, free_port, wait_until
-from tests.support.spark import ON_SPARK, depth, send_numbers
+from tests.support.queues import depth
+from tests.support.spark import ON_SPARK, send_numbers
 
 pytestmark = ON_SPARK
 

@@ -9,7 +9,8 @@ import pytest
 from batonmq.client import Client
 from batonmq.spark.pipeline.job import _Lander
 from tests.support.brokers import batonmq
-from tests.support.spark import ON_SPARK, depth, drain, pipeline_command, shared_session
+from tests.support.queues import depth, drain
+from tests.support.spark import ON_SPARK, pipeline_command, shared_session
 
 pytestmark = ON_SPARK
 EXAMPLE = Path(__file__).resolve().parents[2] / "examples" / "orders-to-lake.toml"

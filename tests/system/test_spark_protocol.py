@@ -13,7 +13,8 @@ from batonmq.spark.source.options import WrongOption
 from batonmq.wire.link.spark import Claim, Publish, Release, Stage
 from tests.support.brokers import Group, batonmq, wait_until
 from tests.support.certificates import Authority
-from tests.support.spark import Driver, Tasks, depth, drain, numbers_in, rows_of, send_numbers
+from tests.support.queues import depth, drain
+from tests.support.spark import Driver, Tasks, numbers_in, rows_of, send_numbers
 from tests.support.stompload import stompload
 
 ORDERS, STAGED = "queue://orders", "internal://staged"

@@ -8,15 +8,8 @@ import sys
 from batonmq.client import Client
 from tests.support import spark_relay
 from tests.support.brokers import wait_until
-from tests.support.spark import (
-    ON_SPARK,
-    depth,
-    drain,
-    numbers_in,
-    refused,
-    send_numbers,
-    shared_session,
-)
+from tests.support.queues import depth, drain
+from tests.support.spark import ON_SPARK, numbers_in, refused, send_numbers, shared_session
 
 pytestmark = ON_SPARK
 ORDERS = "queue://orders"
