@@ -39,7 +39,7 @@ class Network:
         self._router = Host("router")
         run(*self._router.prefix, "sh", "-c", "echo 1 >/proc/sys/net/ipv4/ip_forward")
         self._hosts = 0
-        self._rules = set()
+        self._rules = 0
         self.clients = self.add(CLIENTS)
 
     def add(self, name):
@@ -60,11 +60,10 @@ class Network:
     def drop(self, sender=None, receiver=None):
         """Silently, and in this direction only. None stands for every host."""
         source, target = (host.address if host else "all" for host in (sender, receiver))
-        rule = f"from {source} to {target} blackhole"
-        if rule not in self._rules:
-            self._router.ip(f"rule add {rule}")
-            self._rules.add(rule)
+        self._rules += 1
+        self._router.ip(f"rule add priority {self._rules} from {source} to {target} blackhole")
 
     def heal(self):
-        while self._rules:
-            self._router.ip(f"rule delete {self._rules.pop()}")
+        while self._rules:  # By number, since deleting by "all" would match other rules too.
+            self._router.ip(f"rule delete priority {self._rules}")
+            self._rules -= 1
