@@ -16,6 +16,11 @@ Content: TypeAlias = str | bytes | dict[str, Value] | list[Value] | None
 # `Message.native` is empty, or this version, a byte of flags and, for a blob, a map of its fields.
 _NATIVE_VERSION: Final = 1
 _COMPRESSED: Final = 1
+_BLOB_TYPES: Final[dict[str, tuple[type, ...]]] = {
+    "url": (str, type(None)),
+    "mime_type": (str, type(None)),
+    "deleted_by_broker": (bool,),
+}
 
 
 def pack_native(compressed: bool, blob: dict[str, Value] | None = None) -> bytes:
@@ -31,8 +36,10 @@ def unpack_native(native: bytes) -> tuple[bool, dict[str, Value] | None]:
         raise ProtocolError(
             f"a message has OpenWire fields of version {native[0]}; upgrade batonmq to read it"
         )
-    flags = int.from_bytes(native[1:2])
-    return bool(flags & _COMPRESSED), decode_map(native[2:]) if len(native) > 2 else None
+    blob = decode_map(native[2:]) if len(native) > 2 else None
+    if blob and not all(type(value) in _BLOB_TYPES.get(key, ()) for key, value in blob.items()):
+        raise ProtocolError("a blob message has a field of the wrong type; check its sender")
+    return bool(int.from_bytes(native[1:2]) & _COMPRESSED), blob
 
 
 def decode_body(message: Message) -> Content:
