@@ -126,7 +126,7 @@ class Claims:
             queue, time, numbers = msgpack.decode(value)
             blocks[name].append(_Block(int(start), queue, time, array("Q", numbers)))
         for name, cursor in self._cursors.items():
-            cursor.blocks = sorted(blocks[name], key=lambda block: block.start)
+            self._restore_blocks(cursor, sorted(blocks[name], key=lambda block: block.start))
             for block in cursor.blocks:
                 if held := self._queues.get(block.queue):
                     mark_taken(held.backlog, block.between(cursor.note.released, block.stop))
@@ -233,6 +233,23 @@ class Claims:
         count = sum(len(numbers) for _, numbers in held)
         self._requeue(held)
         return count
+
+    def _restore_blocks(self, cursor: _Cursor, noted: list[_Block]) -> None:
+        """They cover just what the cursor holds, even if a repair has lost a record."""
+        reached, head = cursor.note.released, cursor.note.head
+
+        def fill_up_to(stop: int) -> None:
+            if reached < stop:  # With no queue, it is reported as deleted.
+                cursor.blocks.append(_Block(reached, "", 0, array("Q", [0]) * (stop - reached)))
+
+        for block in noted:
+            if reached < block.stop <= head:
+                fill_up_to(block.start)
+                cursor.blocks.append(block)
+                reached = block.stop
+            else:
+                self._broker.log.note(_CLAIMS, _key(cursor, block), None)
+        fill_up_to(head)
 
     def _requeue(self, held: list[tuple[Queue, Numbers]]) -> None:
         budget = TURN_MESSAGES

@@ -58,8 +58,11 @@ class Staging:
             self._parts[key] = msgpack.decode(value, type=_Part)
         # Parts whose publishing is decided, in order. `_parts` holds only the others.
         self._due: dict[str, _Part] = {}
-        for key in self._log.notes(_PUBLISHING):
-            self._due[key] = self._parts.pop(key)
+        for key in list(self._log.notes(_PUBLISHING)):
+            if key in self._parts:
+                self._due[key] = self._parts.pop(key)
+            else:  # A repair has lost a record.
+                self._log.note(_PUBLISHING, key, None)
         self._waiting: list[tuple[str, Callable[[], None]]] = []  # For that part to be moved.
         if self._due:
             self._move_next()
