@@ -15,7 +15,7 @@ from tests.sim.mix.story import NETWORKS, run_mix
 from tests.sim.seeds import first_failure, seeds
 from tests.soak import seeds as soak
 
-SEEDS, SHARE = seeds(300), 150
+SEEDS, SHARE = seeds(300), 300  # So many that the rarest fault is sure to be among them.
 JOURNALS = sorted({journal for journal, _ in KINDS})
 UPKEEP = ["checkpoints", "messages compacted", "segments deleted"]
 EXPECTED = [
@@ -38,6 +38,7 @@ EXPECTED = [
 ]
 
 
+@pytest.mark.timeout(600)
 @pytest.mark.parametrize("start", range(0, len(SEEDS), SHARE), ids=lambda at: f"from{SEEDS[at]}")
 def test_the_promises_hold_and_everything_is_in_the_mix(start):
     share = SEEDS[start : start + SHARE]
