@@ -84,8 +84,9 @@ def test_links_and_paths_lead_somewhere(page):
             assert target.exists(), link.path
             assert not link.fragment or link.fragment in manual.anchors(target), link.geturl()
     for path, function in re.findall(r"`(\w+/[\w/]+\.py)`(?:: `(\w+)`)?", page.read_text()):
-        file = ROOT / path if (ROOT / path).exists() else ROOT / "src" / "batonmq" / path
-        assert f"def {function}(" in file.read_text() or not function, f"{path}: {function}"
+        files = [ROOT / top / path for top in (".", "src/batonmq", "tests")]
+        sources = [file.read_text() for file in files if file.exists()]
+        assert sources and (not function or f"def {function}(" in sources[0]), f"{path} {function}"
 
 
 def test_the_readme_leads_to_every_page():
