@@ -33,7 +33,8 @@ check: lint
 	$(PYTEST) tests/unit
 
 # Tests in one process run the source, and real brokers the compiled build that users get.
-test: lint system-packages compiled
+test:
+	$(MAKE) --jobs 2 lint compiled
 	$(PYTEST) tests/unit tests/sim tests/contract
 	$(COMPILED) $(PYTEST) --numprocesses $(WAITING_WORKERS) --durations 10 \
 		tests/system tests/compat $(HOT_UNIT_TESTS)

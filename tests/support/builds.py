@@ -35,7 +35,7 @@ def compiled_wheel():
         built = wheels / digest.hexdigest()[:16]
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not built.exists():
-            print("Compiling batonmq; this takes about a minute.", file=sys.stderr)
+            print("Compiling batonmq; this takes about two minutes.", file=sys.stderr)
             environment = os.environ | {"BATONMQ_COMPILE": "1", "PYTHONPATH": ""}
             command = [sys.executable, "-m", "build", source]
             result = subprocess.run(command, env=environment, capture_output=True, text=True)
