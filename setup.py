@@ -18,7 +18,7 @@ HOT_MODULES = """
     core/backlog core/broker core/consumer core/cursor core/destinations core/dispatch
     core/identities core/log core/queue core/reads core/room core/session core/state
     core/transaction core/upkeep model/position server/connection server/engine ha/lease
-    journal/directory/appender journal/directory/writer journal/shortcut
+    journal/directory/appender journal/directory/writer journal/shortcut ha/replication/appender
     protocols/stomp/handler protocols/stomp/messages protocols/stomp/names
     protocols/stomp/subscription
     protocols/openwire/connection protocols/openwire/handler protocols/openwire/messages
