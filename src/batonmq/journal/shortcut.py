@@ -4,6 +4,7 @@ The price is that a disk that hangs freezes the loop. That loses the lease as an
 a watchman then sends the clients on their way.
 """
 
+import select
 import threading
 import time
 from collections.abc import Callable
@@ -62,7 +63,8 @@ class Shortcut:
         """Counts looks rather than reading a clock, so a pause of the process blames no disk."""
         watched, looks = None, 0
         while True:
-            time.sleep(self._patience / _LOOKS_PER_PATIENCE)
+            # Unlike time.sleep, this wait is relative, so it works under a shifted clock.
+            select.select([], [], [], self._patience / _LOOKS_PER_PATIENCE)
             with self._guard:
                 looks = looks + 1 if self._began is not None and self._began == watched else 0
                 watched = self._began
