@@ -12,7 +12,7 @@ from batonmq.wire.openwire.commands import TransactionStep as Step
 from batonmq.wire.openwire.encoder import Encoder
 from batonmq.wire.openwire.fields import Throwable
 from batonmq.wire.openwire.format import WireFormat, announce
-from tests.support.brokers import PATIENCE
+from tests.support.brokers import PATIENCE, wait_until
 from tests.support.openwire import QUEUE, RawClient
 from tests.support.stompload import stompload
 
@@ -117,7 +117,8 @@ def test_class_names_are_only_text(broker):
         cause = Throwable("subprocess.Popen", "the cause")
         ack = QUEUE, None, CONSUMER, c.AckType.POISON, None, sent.message_id, 1, cause
         assert client.call(c.MessageAck, *ack) is None
-        assert client.browse(c.Queue("ActiveMQ.DLQ")) == [b"x"]
+        # The verdict is confirmed at once, and the move waits for the body to be read back.
+        assert wait_until(lambda: client.browse(c.Queue("ActiveMQ.DLQ")), "the letter") == [b"x"]
         assert b"the cause" in client.dispatched[0].properties
         assert "not a client's command" in client.call(c.ExceptionResponse, 1, cause).message
 
