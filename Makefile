@@ -8,7 +8,7 @@ WAITING_WORKERS = $(shell $(PYTHON) -c 'import os; print(min(2 * os.cpu_count(),
 COMPILED := PYTHONPATH=$(CURDIR)/.cache/compiled
 HOT_UNIT_TESTS := tests/unit/test_*_wire.py tests/unit/test_openwire_codec.py
 
-.PHONY: help demo check test soak fuzz bench lint compiled system-packages pins
+.PHONY: help demo check test source-tests soak fuzz bench lint compiled system-packages pins
 .DELETE_ON_ERROR:
 
 help:
@@ -34,10 +34,12 @@ check: lint
 
 # Tests in one process run the source, and real brokers the compiled build that users get.
 test:
-	$(MAKE) --jobs 2 lint compiled
-	$(PYTEST) tests/unit tests/sim tests/contract
+	$(MAKE) --jobs 2 compiled source-tests
 	$(COMPILED) $(PYTEST) --numprocesses $(WAITING_WORKERS) --durations 10 \
 		tests/system tests/compat $(HOT_UNIT_TESTS)
+
+source-tests: lint system-packages
+	$(PYTEST) tests/unit tests/sim tests/contract
 
 soak: .venv/dev.stamp system-packages compiled
 	$(BIN)/python -m tests.soak.seeds $(SEEDS)

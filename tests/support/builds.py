@@ -1,5 +1,6 @@
 """The compiled build. Run as a program, it unpacks that into .cache/compiled for PYTHONPATH."""
 
+import compileall
 import fcntl
 import hashlib
 import os
@@ -51,3 +52,4 @@ if __name__ == "__main__":
     with zipfile.ZipFile(compiled_wheel()) as archive:
         shutil.rmtree(CACHE / "compiled", ignore_errors=True)
         archive.extractall(CACHE / "compiled")
+    compileall.compile_dir(CACHE / "compiled", quiet=1)  # As pip does; brokers start sooner.
