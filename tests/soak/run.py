@@ -21,7 +21,6 @@ class Soak:
         self._began, self._seconds = time.monotonic(), seconds
         self.cluster = Cluster(directory, cleanup)
         east, west = self.cluster.pairs
-        spark_jobs.use_unzipped_pyspark(directory / "spark-home")
         self.query = spark_jobs.Query(directory / "spark", west, "raw", east, "refined")
         cleanup.callback(self.query.kill)
         stomp = StompFlow("STOMP", 20).send_to(west, "orders").route(east, "orders", "shipped")

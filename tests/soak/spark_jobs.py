@@ -4,8 +4,6 @@ import json
 import os
 import subprocess
 import time
-from importlib.util import find_spec
-from pathlib import Path
 
 import tomlkit
 
@@ -19,15 +17,6 @@ STARVED = "Python worker failed to connect back"
 LIGHT = [f"--conf={name}={value}" for name, value in SHORT_RUN.items()]
 # Killing this command kills the JVM and its workers with it.
 AS_ONE = ["unshare", "--pid", "--fork", "--kill-child", "--mount-proc"]
-
-
-def use_unzipped_pyspark(home):
-    """From pyspark.zip, each worker compiles PySpark anew, and takes thrice as long to start."""
-    home.mkdir()
-    for part in ("bin", "jars"):
-        (home / part).symlink_to(Path(find_spec("pyspark").origin).with_name(part))
-    (home / "RELEASE").touch()
-    os.environ.update(SPARK_HOME=str(home), SPARK_SCALA_VERSION="2.13")
 
 
 class Query:

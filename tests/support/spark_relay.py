@@ -1,6 +1,5 @@
 """Two queries, queue to Parquet and Parquet to queue. As a program, it runs them on a cluster."""
 
-import os
 import sys
 import time
 from pathlib import Path
@@ -51,12 +50,6 @@ def out_of_parquet(spark, url, directory):
 
 if __name__ == "__main__":
     url, directory = sys.argv[1:]
-    home = Path(directory, "spark-home")  # Workers write under it.
-    home.mkdir()
-    for part in ("bin", "jars", "python"):
-        (home / part).symlink_to(Path(pyspark.__file__).parent / part)
-    (home / "RELEASE").touch()
-    os.environ.update(SPARK_HOME=str(home), SPARK_SCALA_VERSION="2.13")
     settings = SHORT_RUN | {
         "spark.executor.extraJavaOptions": SHORT_RUN["spark.driver.extraJavaOptions"],
         "spark.scheduler.minRegisteredResourcesRatio": "1",

@@ -8,10 +8,10 @@ import sys
 from pathlib import Path
 
 import pyarrow.parquet
-import pyspark
 import pytest
 
 from batonmq.cli.processes import COMMAND
+from batonmq.spark.home import home_without_zips
 from batonmq.spark.session import SHORT_RUN
 from tests.support.brokers import HOST, batonmq, free_port, wait_until
 from tests.support.queues import depth
@@ -21,8 +21,14 @@ pytestmark = ON_SPARK
 
 
 @pytest.fixture
-def remote(tmp_path):
-    home, port = Path(pyspark.__file__).parent, free_port()
+def home():
+    with home_without_zips() as made:
+        yield Path(made)
+
+
+@pytest.fixture
+def remote(tmp_path, home):
+    port = free_port()
     settings = SHORT_RUN | {
         "spark.connect.grpc.binding.address": HOST,
         "spark.connect.grpc.binding.port": port,

@@ -17,6 +17,7 @@ from pyspark.sql import SparkSession
 
 from batonmq.model.errors import BatonError
 from batonmq.model.uri import hide_secrets
+from batonmq.spark.home import SPARK_IS_BUNDLED, home_without_zips
 from batonmq.spark.java import check_java
 
 # For a job that is over before Java's optimising compiler has paid for itself.
@@ -98,6 +99,7 @@ def _start(cluster: Cluster, name: str, log: IO[bytes] | None, stack: ExitStack)
         builder = builder.remote(cluster.master)
         return builder.config(map={**settings, **cluster.settings}).getOrCreate()
     check_java()
+    starting = ExitStack()
     if cluster.master.startswith("local"):
         settings |= _LOCAL_SETTINGS
         os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
@@ -105,11 +107,14 @@ def _start(cluster: Cluster, name: str, log: IO[bytes] | None, stack: ExitStack)
             scratch = tempfile.TemporaryDirectory(prefix="spark-", ignore_cleanup_errors=True)
             settings["spark.local.dir"] = path = stack.enter_context(scratch)
             settings["spark.driver.defaultJavaOptions"] = f'"-Djava.io.tmpdir={path}"'
-        os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+        python = os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+        if SPARK_IS_BUNDLED and python == sys.executable and "SPARK_HOME" not in os.environ:
+            os.environ["SPARK_HOME"] = stack.enter_context(home_without_zips())
+            starting.callback(os.environ.pop, "SPARK_HOME")
     # The data source runs in a process of its own on the driver, which must have batonmq too.
     os.environ.setdefault("PYSPARK_DRIVER_PYTHON", sys.executable)
     builder = builder.master(cluster.master).config(map={**settings, **cluster.settings})
-    with _children_writing_to(log):
+    with starting, _children_writing_to(log):
         spark = builder.getOrCreate()
     if log is not None:
         spark.sparkContext.setLogLevel("OFF")
