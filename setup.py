@@ -24,6 +24,7 @@ HOT_MODULES = """
     protocols/openwire/connection protocols/openwire/handler protocols/openwire/messages
     protocols/openwire/names protocols/openwire/replies protocols/openwire/subscription
     protocols/openwire/transactions
+    protocols/mqtt/client protocols/mqtt/handler protocols/mqtt/inbox protocols/mqtt/outbox
     wire/bodies wire/stomp
     wire/openwire/decoder wire/openwire/encoder wire/openwire/kinds wire/openwire/shapes
     wire/mqtt/reader wire/mqtt/writer wire/amqp/decoder wire/amqp/encoder
