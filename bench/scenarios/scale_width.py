@@ -13,6 +13,7 @@ from tests.support.stompload import stompload
 
 ROOMY = ["stomp?maximumConnections=20000"]
 BURST = 20  # Messages published before their deliveries are collected.
+FLOOD = 1000
 
 
 def rate(bench, group):
@@ -57,18 +58,18 @@ def destinations(bench, count, crowded, plain):
     assert crowded.master().status()["messages"] >= count
 
 
-def deliveries_per_s(port, count, seconds):
+def deliveries_per_s(port, count, seconds, burst=BURST):
     with connected(port, count) as subscribers, Stomp(port) as publisher:
         for subscriber in subscribers:
             subscriber.socket.sendall(b"SUBSCRIBE\nid:0\ndestination:/topic/all\nreceipt:s\n\n\0")
             subscriber.expect(b"RECEIPT\n")
         began, published = time.monotonic(), 0
         while time.monotonic() < began + seconds:
-            publisher.socket.sendall(send_frame("/topic/all", "receipt:p\n") * BURST)
-            publisher.expect(b"RECEIPT\n", BURST)
+            publisher.socket.sendall(send_frame("/topic/all", "receipt:p\n") * burst)
+            publisher.expect(b"RECEIPT\n", burst)
             for subscriber in subscribers:
-                subscriber.expect(b"MESSAGE\n", BURST)
-            published += BURST
+                subscriber.expect(b"MESSAGE\n", burst)
+            published += burst
         return published * count / (time.monotonic() - began)
 
 
@@ -86,6 +87,9 @@ def topics(bench):
                 samples = bench.alternate(ours, theirs)
             yield Result(name, "deliveries/s", *samples)
             yield from worst_stall(name, waits)
+            with watching(group) as waits:
+                deliveries_per_s(master.ports["stomp"], count, 0.001, FLOOD)
+            yield from worst_stall(f"{name}, {FLOOD:,} messages at once", waits)
 
 
 def run(bench):

@@ -1,5 +1,6 @@
 """No message is passed over for good, and nobody pays for queues that are idle."""
 
+from batonmq.core.broker import TURN_DELIVERIES
 from batonmq.model.message import Travel
 from tests.support.core import Core, message
 
@@ -51,3 +52,20 @@ def test_a_wildcard_consumers_acknowledgement_wakes_no_idle_queue():
     inbox.consumer.acknowledge(inbox.deliveries[:1])
     inbox.consumer.grant(1)
     assert len(core.broker.dirty) == 1
+
+
+def test_a_turn_delivers_only_so_much_and_the_next_serves_who_was_left_out():
+    core, burst = Core(), 100
+    client = core.client()
+    inboxes = [client.subscribe("topic://t") for _ in range(2 * TURN_DELIVERIES // burst)]
+    for _ in range(2):
+        for _ in range(burst):
+            client.session.send(message("topic://t", "x"), lambda *_: None)
+        before = sum(map(len, inboxes))
+        core.commit()
+        assert sum(map(len, inboxes)) - before == TURN_DELIVERIES
+    assert [len(inboxes[0]), len(inboxes[len(inboxes) // 2])] == [burst, 2 * burst]
+    assert core.broker.fanned_out == 2 * TURN_DELIVERIES
+    core.settle()
+    assert {len(inbox) for inbox in inboxes} == {2 * burst}
+    assert core.broker.fanned_out == 0

@@ -31,6 +31,8 @@ from batonmq.model.destination import MAX_NAME_LENGTH
 from batonmq.model.errors import InvalidClientId, NotAllowed, quoted
 from batonmq.model.message import Message
 
+TURN_DELIVERIES: Final = 4000  # For all queues together, so that the loop is soon free again.
+MAX_FANNED_OUT: Final = 16_000  # Several turns' worth, so that a subscriber gets several a write.
 _SWEEP_CHUNKS: Final = 4  # For each queue and tick.
 _MAX_SWEEP_READS: Final = 64
 
@@ -51,6 +53,7 @@ class Broker:
         self.timed: dict[Queue, None] = {}  # Queues whose messages may have deadlines.
         self.draining: list[tuple[Consumer, Callable[[], None]]] = []
         self.cached_bytes = 0
+        self.fanned_out = 0  # Deliveries owed for messages that went to several queues.
         self.demand = Demand()
         self.beyond: Beyond | None = None
         self._tag = self._message_ids = 0
@@ -103,6 +106,10 @@ class Broker:
         session = Session(self, client, user, client_id, token)
         self.sessions[session.sender] = session
         return session
+
+    @property
+    def is_behind(self) -> bool:
+        return self.fanned_out >= MAX_FANNED_OUT
 
     def next_tag(self) -> int:
         self._tag += 1
@@ -176,6 +183,8 @@ class Broker:
                 self.remember(identity)
             elif identity is not None:
                 self.state.identities.add(identity)
+        if len(queues) > 1:
+            self.fanned_out += len(queues)
         for queue in queues:
             queue.enqueued += 1
             if position == IN_MEMORY or not queue.durable:
@@ -197,19 +206,13 @@ class Broker:
     def run(self) -> None:
         """End a turn: write acknowledgements, let held sends in and hand out messages.
 
-        Each queue has a budget. Call again soon while `dirty` is not empty.
+        The turn and each queue have a budget. Call again soon while `dirty` is not empty.
         """
         for queue in self.dirty:
             queue.write_pending()
         if self.room.freed:
             self.room.retry()
-        queues, self.dirty = self.dirty, {}
-        for queue in queues:
-            if queue.dispatcher.run():
-                self.dirty[queue] = None
-            elif queue.rules.max_pending:
-                self._shed(queue)
-            queue.write_pending()
+        queues = self._dispatch()
         self.dead_letters.run()
         if self.beyond is not None:
             self.beyond.dispatched(queues)
@@ -222,6 +225,26 @@ class Broker:
                     self.draining.append((consumer, then))
         for queue in self.dirty:  # A callback may have committed, and a commit is never split.
             queue.write_pending()
+
+    def _dispatch(self) -> dict[Queue, None]:
+        """Returns the queues that had their turn. The others are the first in the next."""
+        queues, self.dirty = self.dirty, {}
+        last_tag = self._tag + TURN_DELIVERIES  # Each delivery takes a tag.
+        left: dict[Queue, None] = {}
+        for queue in queues:
+            if self._tag >= last_tag:
+                left[queue] = None
+                continue
+            if queue.dispatcher.run():
+                self.dirty[queue] = None
+            elif queue.rules.max_pending:
+                self._shed(queue)
+            queue.write_pending()
+        self.fanned_out = max(self.fanned_out - TURN_DELIVERIES, 0) if left else 0
+        if left:
+            self.dirty = left | self.dirty
+            return {queue: None for queue in queues if queue not in left}
+        return queues
 
     def tick(self) -> None:
         """Do what depends on time alone. Call it every few tens of milliseconds, before `run`."""

@@ -56,6 +56,7 @@ class Session:
         self.held = HeldSends(broker)
         self.trusted = False  # This broker made the connection, so no login stands behind it.
         self.check_rights: Callable[[], None] | None = None  # For a protocol's own queues.
+        self.give_way: Callable[[], None] | None = None  # Stops its input for a turn or more.
         self._temporary: dict[Destination, None] = {}
 
     @property
@@ -67,6 +68,7 @@ class Session:
         self, message: Message, done: Done, token: object = None, identity: Identity | None = None
     ) -> None:
         """Calls `done` once, now or when there is room. A resend is done without being stored."""
+        fanned_out = self.broker.fanned_out
         try:
             identity = self.admit(message, identity)
             waits = message.destination in self.held.by_destination or self._send(message, identity)
@@ -79,6 +81,12 @@ class Session:
             self.held.submit(message.destination, attempt, done, token, size)
         else:
             done(token, None)
+            self._pace(fanned_out)
+
+    def _pace(self, before: int) -> None:
+        """One read can bring thousands of sends, and each can be for thousands of subscribers."""
+        if self.broker.fanned_out > before and self.broker.is_behind and self.give_way is not None:
+            self.give_way()
 
     def _send(self, message: Message, identity: Identity | None) -> str | None:
         broker = self.broker
@@ -150,7 +158,9 @@ class Session:
             if identity is not None and worth_remembering:
                 self.broker.remember(identity)
 
+        fanned_out = self.broker.fanned_out
         self.finish(transaction, apply, done, token)
+        self._pace(fanned_out)
 
     def finish(
         self, transaction: Transaction, action: Callable[[], None], done: Done, token: object

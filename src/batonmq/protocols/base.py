@@ -28,7 +28,7 @@ class Peer(Client, Protocol):
 
     @property
     def reading(self) -> bool:
-        """False while a login is checked, and once closing. Stop taking frames when it is."""
+        """False in a login, while giving way, and once closing. Stop taking frames when it is."""
 
     def write(self, data: bytes) -> None:
         """Sent in order, once all that the core has done so far is durable."""

@@ -63,7 +63,7 @@ class Connection(asyncio.Protocol):
         self._unsent: list[Callable[[], None]] = []  # Their bytes are in the transport's buffer.
         self._unread_replies = 0
         self._closing = self._stopped = self._paused = self._write_paused = False
-        self._has_spoken = False
+        self._has_spoken = self._giving_way = False
         self._heartbeat: Heartbeat | None = None
         self._login: asyncio.Task[None] | None = None
         self._deadline: asyncio.TimerHandle | None = None
@@ -261,18 +261,31 @@ class Connection(asyncio.Protocol):
 
         def resume(early: bytes) -> None:
             then(outcome)
+            self._notice_login()
             if self.reading and self.handler is not None:
                 self.handler.feed(early)
-            self._notice_login()
+                self._notice_login()
 
-        if not self._stopped:
+        self._read_again(resume)
+
+    def _give_way(self) -> None:
+        if self.reading:
+            self.reading, self._giving_way = False, True
+            self._engine.giving_way.append(self._go_on)
+
+    def _go_on(self) -> None:
+        self._giving_way = False
+        self._read_again(self._feed)
+
+    def _read_again(self, feed: Callable[[bytes], None]) -> None:
+        if not self._stopped and not self._closing:
             self.reading, early, self._early = True, self._early, b""
-            self._guarded(resume, early)
+            self._guarded(feed, early)
             self._regulate()
 
     def _notice_login(self) -> None:
-        if self.handler is not None and self.handler.session is not None:
-            self.logged_in = True
+        if not self.logged_in and self.handler is not None and self.handler.session is not None:
+            self.logged_in, self.handler.session.give_way = True, self._give_way
             self._gate.welcome(self)
 
     def _check_logged_in(self) -> None:
@@ -286,6 +299,7 @@ class Connection(asyncio.Protocol):
         pause = not self._closing and (
             batch_is_full
             or self._login is not None
+            or self._giving_way
             or self._unread_replies + self._gathered_size > MAX_UNREAD_REPLIES
             or (session is not None and session.saturated)
         )

@@ -5,6 +5,7 @@ One commit is in flight at a time. Whatever connections do meanwhile forms the n
 
 import asyncio
 from bisect import bisect_left
+from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from itertools import accumulate
@@ -69,6 +70,7 @@ class Engine:
         self.confirmed = broker.log.end
         self.outlets: dict[Outlet, None] = {}  # Those that have gathered output since the last cut.
         self.after_cut: list[Callable[[], None]] = []  # Readers that wait for a smaller batch.
+        self.giving_way: deque[Callable[[], None]] = deque()  # Until deliveries have caught up.
         self.accepting = True  # A handshake may end after its listener has closed.
         self.commits = 0
         self.commit_seconds = 0.0
@@ -153,6 +155,12 @@ class Engine:
                 self._release()
         if broker.dirty:
             self.wake()
+        if self.giving_way:
+            self._loop.call_soon(self._resume_readers)
+
+    def _resume_readers(self) -> None:
+        while self.giving_way and not self.broker.is_behind and not self._ended:
+            self.giving_way.popleft()()
 
     def _commit_is_due(self) -> bool:
         broker = self.broker
