@@ -43,7 +43,8 @@ def write_pipeline(directory, url, rest):
 def test_the_example_lands_orders_quarantines_the_rest_and_can_be_replayed(broker, tmp_path):
     with Client(broker.url) as client:
         for body in (order(1), *UNDECODABLE, order(2), order(3)):
-            client.send(QUEUE, body, headers={"region": "eu"})
+            client.send(QUEUE, body, headers={"region": "eu"}, wait=False)  # So timestamps tie.
+        client.flush()
     settings = "-D", f"BROKER={broker.url}", "-D", f"DATA={tmp_path}"
     result = pipeline_command("run", EXAMPLE, "--once", *settings)
     assert result.exit_code == 0, result.output
