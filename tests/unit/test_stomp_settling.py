@@ -1,5 +1,7 @@
 """STOMP's handler on the bare core, where a test decides whether output ever leaves."""
 
+import re
+
 import pytest
 
 from batonmq.config.listeners import parse_listener
@@ -77,3 +79,19 @@ def test_a_client_with_no_version_in_common_is_told_which_there_are():
         handler.feed(encode_frame("CONNECT", {"accept-version": "2.0"}))
     handler.last_words(refusal.value)
     assert b"\nversion:1.2,1.1,1.0\n" in peer.written[-1]
+
+
+@pytest.mark.parametrize("command", ["ACK", "NACK"])
+def test_settling_a_message_that_is_no_longer_held_fails_the_transaction(command):
+    core = Core()
+    core.client().send("in", "order")
+    peer = Peer(core)
+    peer.say("SUBSCRIBE", {"id": "s", "destination": "/queue/in", "ack": "client"})
+    ack = re.search(rb"\nack:(.*)", peer.written[-1])[1].decode()
+    peer.say("UNSUBSCRIBE", {"id": "s"})
+    peer.say("BEGIN", {"transaction": "t"})
+    peer.say("SEND", {"destination": "/queue/out", "transaction": "t"}, b"payment")
+    peer.say(command, {"id": ack, "transaction": "t"})
+    peer.say("COMMIT", {"transaction": "t", "receipt": "r"})
+    assert peer.written[-1].startswith(b"ERROR") and b"receipt-id:r" in peer.written[-1]
+    assert (len(core.holds("in")), core.holds("out")) == (1, [])

@@ -184,11 +184,14 @@ class _Connected:
         subscription.refill()
 
     def _nack(self, headers: Headers) -> None:
-        subscription, deliveries = self._settled_by(headers)
         reason = "its consumer rejected it with NACK"
         if "transaction" in headers:
-            self._transaction(headers).reject(subscription.consumer, deliveries[-1:], reason)
+            transaction = self._transaction(headers)
+            with transaction.failing_on_refusal():
+                subscription, deliveries = self._settled_by(headers)
+            transaction.reject(subscription.consumer, deliveries[-1:], reason)
         else:
+            subscription, deliveries = self._settled_by(headers)
             subscription.consumer.reject(deliveries[-1:], reason)
         subscription.refill()
 
