@@ -5,9 +5,9 @@ It numbers deliveries, keeps to the client's window, and passes frames to its li
 
 from typing import Final
 
-from batonmq.model.errors import NoRoom, UnknownTransaction
+from batonmq.model.errors import NoRoom, Refused, UnknownTransaction
 from batonmq.protocols.amqp.connection import Connection
-from batonmq.protocols.amqp.errors import IllegalState
+from batonmq.protocols.amqp.errors import HandleInUse, UnattachedHandle
 from batonmq.protocols.amqp.incoming import CoordinatorLink, ProducerLink
 from batonmq.protocols.amqp.link import Link
 from batonmq.protocols.amqp.outgoing import OutgoingLink, Sent
@@ -60,11 +60,11 @@ class Channel:
         try:
             return self._links[handle]
         except KeyError:
-            raise IllegalState(f"handle {handle} names no link; attach one first") from None
+            raise UnattachedHandle(f"handle {handle} names no link; attach one first") from None
 
     def _on_attach(self, attach: amqp.Attach) -> None:
         if attach.handle in self._links:
-            raise IllegalState(f"handle {attach.handle} is in use; detach its link first")
+            raise HandleInUse(f"handle {attach.handle} is in use; detach its link first")
         if self.connection.link_count >= MAX_LINKS:
             raise NoRoom(f"a connection has at most {MAX_LINKS} links; detach some")
         kind: type[Link] = ProducerLink
@@ -104,13 +104,14 @@ class Channel:
             except UnknownTransaction:
                 state = None  # What it did in that transaction has not happened.
         is_outcome = isinstance(state, _OUTCOMES)
-        for sent in self._unsettled_between(disposition.first, disposition.last):
+        named = self._unsettled_between(disposition.first, disposition.last)
+        if work is not None and is_outcome and not named:
+            work.doom(Refused("it settles a delivery that had ended, as when its link detached"))
+        for sent in named:
             sent.settled = sent.settled or settled
-            if sent.enlisted:
-                continue
             if work is not None and is_outcome:
                 work.enlist(sent, state)
-            elif is_outcome or settled:
+            elif (is_outcome or settled) and not sent.enlisted:
                 sent.link.conclude(sent, state)
 
     def _unsettled_between(self, first: int, last: int | None) -> list[Sent]:

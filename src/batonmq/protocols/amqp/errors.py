@@ -4,12 +4,21 @@ from typing import Final
 
 from batonmq.model import errors
 from batonmq.wire.amqp.decoder import Malformed
+from batonmq.wire.amqp.frames import FramingError
 from batonmq.wire.amqp.performatives import Error
 from batonmq.wire.amqp.types import Symbol
 
 
 class IllegalState(errors.ProtocolError):
     """A well-formed frame that makes no sense at this point."""
+
+
+class HandleInUse(IllegalState):
+    pass
+
+
+class UnattachedHandle(IllegalState):
+    pass
 
 
 class Unsupported(errors.Refused):
@@ -26,6 +35,9 @@ class NoCredit(errors.Refused):
 
 _CONDITIONS: Final[dict[type, str]] = {
     IllegalState: "amqp:illegal-state",
+    HandleInUse: "amqp:session:handle-in-use",
+    UnattachedHandle: "amqp:session:unattached-handle",
+    FramingError: "amqp:connection:framing-error",
     Unsupported: "amqp:not-implemented",
     TooLarge: "amqp:link:message-size-exceeded",
     NoCredit: "amqp:link:transfer-limit-exceeded",

@@ -7,7 +7,7 @@ from batonmq import __version__
 from batonmq.core.access import User
 from batonmq.core.broker import Broker
 from batonmq.model.destination import QUEUE, TOPIC
-from batonmq.model.errors import BatonError, NoRoom
+from batonmq.model.errors import BatonError
 from batonmq.protocols.amqp.channel import Channel
 from batonmq.protocols.amqp.connection import Connection
 from batonmq.protocols.amqp.containers import Containers
@@ -16,7 +16,13 @@ from batonmq.protocols.amqp.sasl import Handshake
 from batonmq.protocols.base import Handler, Peer
 from batonmq.wire.amqp import performatives as amqp
 from batonmq.wire.amqp.composite import Composite, symbol_set
-from batonmq.wire.amqp.frames import HEARTBEAT, MIN_MAX_FRAME_SIZE, FrameReader, encode_frame
+from batonmq.wire.amqp.frames import (
+    HEARTBEAT,
+    MIN_MAX_FRAME_SIZE,
+    FrameReader,
+    FramingError,
+    encode_frame,
+)
 from batonmq.wire.amqp.types import Symbol
 
 MAX_FRAME_SIZE: Final = 128 * 1024  # Larger messages come in several frames.
@@ -73,7 +79,7 @@ class AmqpHandler(Handler):
             self._open(frame, user)
         elif isinstance(frame, amqp.Begin) and number not in self._channels:
             if number >= MAX_SESSIONS:
-                raise NoRoom(f"a connection has at most {MAX_SESSIONS} sessions; end some")
+                raise FramingError(f"a connection has at most {MAX_SESSIONS} sessions; end some")
             self._channels[number] = Channel(connection, number, frame)
         elif isinstance(frame, amqp.End) and number in self._channels:
             self._channels.pop(number).end()

@@ -7,7 +7,7 @@ from batonmq.model.errors import BatonError, Refused, RolledBack
 from batonmq.protocols.amqp.errors import IllegalState, NoCredit, TooLarge, Unsupported, describe
 from batonmq.protocols.amqp.link import Link
 from batonmq.wire.amqp import performatives as amqp
-from batonmq.wire.amqp.composite import Composite
+from batonmq.wire.amqp.composite import Composite, symbol_set
 from batonmq.wire.amqp.frames import SERIAL_MASK
 from batonmq.wire.amqp.inbound import parse_message, parse_request
 from batonmq.wire.amqp.types import ULong
@@ -27,9 +27,12 @@ class IncomingLink(Link):
         self._first: amqp.Transfer | None = None  # Of a delivery that is not complete.
         self._parts = bytearray()
         self._credit_owed = 0
+        self._takes_rejections = True
 
     def open(self, theirs: amqp.Attach, ours: amqp.Attach) -> None:
         self.delivery_count = theirs.initial_delivery_count or 0
+        if theirs.source and (outcomes := symbol_set(theirs.source.outcomes)):
+            self._takes_rejections = "amqp:rejected:list" in outcomes
         ours.rcv_settle_mode, ours.source = amqp.SETTLE_FIRST, theirs.source
         ours.max_message_size = ULong(self._max_size)
         ours.target = self.open_target(theirs.target)
@@ -108,8 +111,8 @@ class IncomingLink(Link):
             if not (transfer.settled or self.channel.ended):
                 self.connection.accept(self.channel.number, transfer.delivery_id or 0)
             self._return_credit()
-        elif error is not None and transfer.settled:
-            self.fail(error)  # It wants no outcome, and this is the only other way to tell it.
+        elif error is not None and (transfer.settled or not self._takes_rejections):
+            self.fail(error)  # It would not hear of a rejection, and this is the only other way.
         else:
             outcome = amqp.Accepted() if error is None else amqp.Rejected(describe(error))
             if isinstance(transfer.state, amqp.TransactionalState):
@@ -183,6 +186,8 @@ class CoordinatorLink(IncomingLink):
         try:
             request = parse_request(payload)
             if isinstance(request, amqp.Declare):
+                if transfer.settled:
+                    raise Refused("a presettled declare can get no id; send it unsettled")
                 if request.global_id is not None:
                     raise Unsupported("distributed transactions need OpenWire; use a local one")
                 self.settle(transfer, amqp.Declared(transactions.declare(self)))

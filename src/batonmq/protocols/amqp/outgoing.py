@@ -6,7 +6,7 @@ from batonmq.core.consumer import Consumer, Delivery
 from batonmq.model.errors import InvalidDestination, Refused
 from batonmq.model.message import Message
 from batonmq.protocols.amqp import sources
-from batonmq.protocols.amqp.errors import TooLarge, describe
+from batonmq.protocols.amqp.errors import TooLarge, Unsupported, describe
 from batonmq.protocols.amqp.link import Link
 from batonmq.wire.amqp import performatives as amqp
 from batonmq.wire.amqp.frames import SERIAL_MASK, serial_difference
@@ -54,6 +54,9 @@ class OutgoingLink(Link):
         ours.source = sources.granted(source, destination, options)
 
     def on_flow(self, flow: amqp.Flow) -> None:
+        if flow.properties and flow.properties.get("txn-id") is not None:
+            self.fail(Unsupported("transactional acquisition is not offered; leave out txn-id"))
+            return
         if flow.link_credit is not None:
             on_their_way = serial_difference(self.delivery_count, flow.delivery_count or 0)
             self.credit = max(flow.link_credit - max(on_their_way, 0), 0)

@@ -22,6 +22,10 @@ class Work:
 
     def enlist(self, sent: "Sent", outcome: object) -> None:
         """Only an acceptance is the core's business before the commit."""
+        if sent.enlisted:
+            if sent not in self.outcomes:
+                self.doom(Refused("it settles a delivery that another transaction has settled"))
+            return
         sent.enlisted = True
         self.outcomes[sent] = outcome
         if isinstance(outcome, amqp.Accepted):

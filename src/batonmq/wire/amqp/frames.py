@@ -3,9 +3,9 @@
 from struct import Struct
 from typing import Final, TypeAlias
 
-from batonmq.model.errors import quoted
+from batonmq.model.errors import ProtocolError, quoted
 from batonmq.wire.amqp.composite import BY_DESCRIPTOR, Composite, build, encode_composite
-from batonmq.wire.amqp.decoder import FAULTS, Decoder, Malformed, malformed
+from batonmq.wire.amqp.decoder import FAULTS, Decoder, malformed
 from batonmq.wire.amqp.performatives import SaslMechanisms
 
 AMQP_HEADER: Final = b"AMQP\x00\x01\x00\x00"
@@ -23,6 +23,10 @@ _MAX_FRAME_ELEMENTS: Final = 10_000
 _TRANSFER: Final = Struct(">IHH7sIBIHIBBB")
 _ACCEPTANCE: Final = Struct(">IHH8sIBI5s")
 TRANSFER_OVERHEAD: Final = _TRANSFER.size
+
+
+class FramingError(ProtocolError):
+    pass
 
 
 class FrameReader:
@@ -63,12 +67,12 @@ class FrameReader:
             return None
         size, offset, _, channel = _HEADER.unpack_from(data, start)
         if size > self.max_frame_size:
-            raise Malformed(
+            raise FramingError(
                 f"a frame of {size} bytes exceeds {self.max_frame_size}; "
                 "keep to the max-frame-size in the broker's open frame"
             )
         if not 8 <= 4 * offset <= size:
-            raise Malformed("a frame's size and data offset disagree; check the client")
+            raise FramingError("a frame's size and data offset disagree; check the client")
         if available < size:
             if not self._parts:
                 self._missing = size - available
