@@ -267,7 +267,12 @@ def test_topic_aliases_in_both_directions(connect, name):
         (m.topic, m.properties.get(Property.TOPIC_ALIAS)) for m in (client.take() for _ in "abc")
     ]
     assert got == [(f"{name}/a", 1), ("", 1), (f"{name}/b", None)]
-    assert client.publish("", topic_alias=7) == Reason.INVALID_TOPIC_ALIAS
+    assert client.publish("", topic_alias=7) == Reason.PROTOCOL_ERROR
+    assert connect().publish(name, topic_alias=257) == Reason.INVALID_TOPIC_ALIAS
+
+
+def test_a_silent_client_is_told_that_its_keep_alive_ran_out(connect):
+    assert connect(keep_alive=1).read().reason == Reason.KEEP_ALIVE_TIMEOUT
 
 
 def test_what_a_client_cannot_or_will_not_take_is_dead_lettered(connect, stomp, name):

@@ -5,15 +5,7 @@ from collections import deque
 
 import pytest
 
-from batonmq.config.listeners import parse_listener
 from batonmq.config.schema import Config, Policy
-from batonmq.core.access import ANONYMOUS
-from batonmq.core.broker import Broker
-from batonmq.core.log import Log
-from batonmq.core.state import State
-from batonmq.model.errors import BatonError, ProtocolError
-from batonmq.model.position import BATCH_HEADER_SIZE, ORIGIN
-from batonmq.protocols.mqtt.handler import MqttHandler
 from batonmq.wire.mqtt.packets import (
     V5,
     Ack,
@@ -26,90 +18,12 @@ from batonmq.wire.mqtt.packets import (
     Subscribe,
     Unsubscribe,
 )
-from batonmq.wire.mqtt.reader import PacketReader
-from batonmq.wire.mqtt.writer import encode
 from tests.support.mqtt import properties
+from tests.support.mqtt_world import Peer, World
 
 CONFIG = Config(policy=(Policy(destination="topic://>", max_deliveries=0),))
 TOPICS = ["a", "a/b", "$x", "", "a/#"]
 FILTERS = ["a", "a/#", "+/b", "$share/g/a/#", "$share/g/a", "a/#/"]
-
-
-class World:
-    """A master whose uncommitted work, and every connection, a crash throws away."""
-
-    def __init__(self):
-        self.batches, self.end, self.epoch, self.now, self.peers = [], ORIGIN, 0, 1000, []
-        self.take_over()
-
-    def take_over(self):
-        state = State()
-        for position, payload in self.batches:
-            state.apply_batch(payload, position)
-        for peer in self.peers:
-            peer.reading = False
-        self.epoch, self.peers = self.epoch + 1, []
-        self.broker = Broker(CONFIG, Log(state, self.end, 1 << 30), "group", self.epoch, self.now)
-        MqttHandler.master_began(self.broker)
-
-    def commit(self):
-        broker = self.broker
-        self.now = broker.now = self.now + 250
-        broker.timers.uptime += 0.25
-        broker.tick()
-        broker.reads.finish([self._read(*span) for span in broker.reads.start(self.end)])
-        broker.run()
-        if broker.log.size:
-            position, _, payload = broker.log.cut()
-            self.batches.append((position, payload))
-            self.end = broker.log.end
-        for peer in self.peers:
-            peer.released.feed(b"".join(peer.held))
-            peer.held = []
-        self.peers = [peer for peer in self.peers if peer.reading]
-
-    def _read(self, position, size):
-        start, payload = next(each for each in reversed(self.batches) if each[0] < position)
-        return payload[position - start - BATCH_HEADER_SIZE :][:size]
-
-
-class Peer:
-    listener, address, congested = parse_listener("mqtt://127.0.0.1:1"), "test", False
-
-    def __init__(self, world, connect):
-        self.reading, self.held, self.released = True, [], PacketReader(1 << 20, V5)
-        self.handler = MqttHandler(world.broker, self)
-        world.peers.append(self)
-        self.send(connect)
-
-    def send(self, packet):
-        try:
-            if self.reading:
-                self.handler.feed(encode(packet, V5))
-        except BatonError as error:
-            self.drop(str(error))
-
-    def write(self, data):
-        self.held.append(data)
-
-    def login(self, name, password, then):
-        then(ANONYMOUS)
-
-    def keep_alive(self, *_):
-        pass
-
-    def beat(self, data):
-        self.write(data)
-
-    def drop(self, reason):
-        if self.reading:
-            self.handler.last_words(ProtocolError(reason))
-            self.close()
-
-    def close(self):
-        if self.reading:
-            self.reading = False
-            self.handler.closed()
 
 
 class Device:
@@ -188,7 +102,7 @@ def any_packet(rng, peer):
 
 @pytest.mark.parametrize("seed", range(8))
 def test_qos_2_is_exactly_once_and_in_order_whatever_is_lost(seed):
-    rng, world = random.Random(seed), World()
+    rng, world = random.Random(seed), World(CONFIG)
     publisher, subscriber = devices = Device(world, "publisher"), Device(world, "subscriber")
     subscriber.peer.send(Subscribe(1, [Filter("ledger", 2)]))
     world.commit()
@@ -211,7 +125,7 @@ def test_qos_2_is_exactly_once_and_in_order_whatever_is_lost(seed):
 
 @pytest.mark.parametrize("seed", range(8))
 def test_unruly_clients_break_nothing_and_leave_nothing_behind(seed, caplog):
-    rng, world = random.Random(seed), World()
+    rng, world = random.Random(seed), World(CONFIG)
     for _ in range(2500):
         chance, peers = rng.random(), [peer for peer in world.peers if peer.reading]
         if chance < 0.005:

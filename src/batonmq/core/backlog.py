@@ -250,7 +250,7 @@ class Backlog:
         if deadline < self.soonest:
             self.soonest = deadline
 
-    def take_due(self, now: int, max_chunks: int) -> list[int]:
+    def take_due(self, now: int, max_chunks: int, even_delivered: bool = True) -> list[int]:
         """Take ready entries whose deadline has come, and return their numbers, earliest first."""
         chunks = self.chunks()
         late = sorted((chunk for chunk in chunks if chunk.soonest <= now), key=lambda c: c.soonest)
@@ -259,6 +259,8 @@ class Backlog:
             chunk.soonest = NEVER
             for index, deadline in enumerate(chunk.deadlines or ()):
                 if deadline and chunk.status[index] == READY:
+                    if chunk.counts[index] and not even_delivered:
+                        continue
                     if deadline <= now:
                         chunk.status[index] = TAKEN
                         due.append((deadline, chunk.numbers[index]))

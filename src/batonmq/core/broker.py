@@ -255,7 +255,7 @@ class Broker:
             if backlog.soonest == NEVER or queue.deleted:
                 del self.timed[queue]
             elif backlog.soonest <= self.now and len(self.reads.waiting) < _MAX_SWEEP_READS:
-                due = backlog.take_due(self.now, _SWEEP_CHUNKS)
+                due = backlog.take_due(self.now, _SWEEP_CHUNKS, queue.expires_after_delivery)
                 if queue.key == SCHEDULE_QUEUE:
                     self.schedule.fire(queue, due)
                 else:

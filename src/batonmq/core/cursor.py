@@ -45,7 +45,8 @@ class Cursor:
                 return None
             chunk, index = entry
             number = chunk.numbers[index]
-            if chunk.deadlines is not None and 0 < chunk.deadlines[index] <= queue.broker.now:
+            is_late = chunk.deadlines is not None and 0 < chunk.deadlines[index] <= queue.broker.now
+            if is_late and queue.may_expire(entry):
                 self.budget -= 1
                 self.step_past(chunk.priority, number)
                 if chunk.status[index] == READY:

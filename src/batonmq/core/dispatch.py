@@ -230,9 +230,11 @@ class Dispatcher:
             while parked.messages and owner.can_take():
                 number, message, size = parked.messages.popleft()
                 parked.size -= size
-                if 0 < message.expires <= broker.now:
+                if (entry := self._queue.backlog.find(number)) is None:
+                    continue
+                if 0 < message.expires <= broker.now and self._queue.may_expire(entry):
                     broker.dead_letters.expire(self._queue, [number])
-                elif entry := self._queue.backlog.find(number):
+                else:
                     self._hand(owner, *entry, message, False)
             if not parked.messages:
                 self._parked.pop(owner, None)

@@ -48,6 +48,7 @@ class Queue:
         self.destination = destination  # None unless clients address it by name.
         self.topics: list[Destination] = []  # The patterns that feed it.
         self.accepts: Filter | None = None
+        self.expires_after_delivery = True  # Else a message that was sent once is always resent.
         self.deleted = False
         self.dispatcher = Dispatcher(self)
         self.in_memory: dict[int, Message] = {}  # The only copy of each.
@@ -70,6 +71,9 @@ class Queue:
         named = members(message.destination)
         fed_by = (one for one in named if any(covers(topic, one) for topic in self.topics))
         return next(fed_by, named[0])
+
+    def may_expire(self, entry: Entry) -> bool:
+        return self.expires_after_delivery or not entry[0].counts[entry[1]]
 
     def cache(self, number: int, message: Message, size: int) -> None:
         size += MESSAGE_OVERHEAD

@@ -9,6 +9,10 @@ class ProtocolError(BatonError):
     """The peer broke the wire protocol, so its connection cannot go on."""
 
 
+class Silent(ProtocolError):
+    """The peer has sent nothing for longer than it agreed to."""
+
+
 class Refused(BatonError):
     """The broker will not do what a client asked. Nothing was changed."""
 

@@ -8,7 +8,7 @@ from typing import Final, Protocol, cast
 
 from batonmq.config.listeners import Listener
 from batonmq.core.access import User
-from batonmq.model.errors import BatonError, NotAllowed, ProtocolError
+from batonmq.model.errors import BatonError, NotAllowed, ProtocolError, Silent
 from batonmq.protocols.base import LOGIN_BYTES, LOGIN_SECONDS, Handler
 from batonmq.protocols.registry import HANDLERS, detect
 from batonmq.server.engine import MAX_BATCH_BYTES, Engine
@@ -138,7 +138,7 @@ class Connection(asyncio.Protocol):
                 expect_every,
                 lambda: self._idle_beat(beat),
                 self._is_listening,
-                self.drop,
+                lambda reason: self._fail(Silent(reason)),
             )
 
     def beat(self, data: bytes) -> None:

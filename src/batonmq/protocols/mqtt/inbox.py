@@ -108,10 +108,11 @@ class Inbox:
             )
         if (alias := packet.properties.pop(Property.TOPIC_ALIAS, None)) is None:
             return
-        if not 0 < alias <= MAX_ALIASES or not (packet.topic or alias in self._aliases):
+        allowed = 0 < alias <= MAX_ALIASES
+        if not allowed or not (packet.topic or alias in self._aliases):
             raise MqttError(
                 f"topic alias {alias} is unknown; set one from 1 to {MAX_ALIASES} with its topic",
-                Reason.INVALID_TOPIC_ALIAS,
+                Reason.PROTOCOL_ERROR if allowed else Reason.INVALID_TOPIC_ALIAS,
             )
         if packet.topic:
             # Cut just beyond what a destination may be, so that aliases cannot pin much memory.

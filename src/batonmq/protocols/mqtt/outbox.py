@@ -7,6 +7,7 @@ from typing import Final
 from batonmq.core.consumer import Consumer, ConsumerOptions, Delivery
 from batonmq.core.queue import Queue
 from batonmq.core.session import Session
+from batonmq.core.timers import Timer
 from batonmq.model.destination import is_topic, members
 from batonmq.model.errors import BatonError, Refused
 from batonmq.model.message import Message
@@ -25,6 +26,8 @@ MAX_IN_FLIGHT: Final = 256
 MAX_SHARED_IN_FLIGHT: Final = 32  # Small, so that one member does not hoard a share's work.
 MAX_ALIASES: Final = 256
 
+_ORPHAN_CHECK_SECONDS: Final = 1.0
+
 
 class Outbox:
     def __init__(self, peer: Peer, session: Session, state: MqttSession, connect: Connect) -> None:
@@ -42,6 +45,7 @@ class Outbox:
         self._in_flight: dict[int, Delivery | None] = {}  # None between PUBREC and PUBCOMP.
         self._waiting: deque[tuple[Delivery, Message, Match]] = deque()  # For room in the window.
         self._unfinished: dict[int, int] = {}  # Message number: the identifier it was sent with.
+        self._orphan_check: Timer | None = None
 
     def resume(self) -> None:
         """Take up the QoS 2 exchanges of earlier connections, and start delivering."""
@@ -49,10 +53,8 @@ class Outbox:
         if queue is not None:
             queue.write_pending()
         for packet_id, number in self._exchanges.numbers.items():
-            if queue is not None and queue.backlog.find(number):
-                self._unfinished[number] = packet_id
-            else:
-                self._release(packet_id)
+            self._unfinished[number] = packet_id
+        self._release_orphans()
         self.follow_subscriptions()
 
     def follow_subscriptions(self) -> None:
@@ -67,6 +69,8 @@ class Outbox:
             self._stop(self._consumers.pop(text))
 
     def close(self) -> None:
+        if self._orphan_check is not None:
+            self._orphan_check.cancel()
         while self._consumers:
             self._stop(self._consumers.popitem()[1])
 
@@ -97,7 +101,22 @@ class Outbox:
         if exactly_once:
             self._exchanges.finish(packet_id)
         while self._waiting and len(self._in_flight) < self._window:
-            self._send(*self._waiting.popleft())
+            delivery, message, match = self._waiting.popleft()
+            if delivery.count == 1 and 0 < message.expires <= self._session.broker.now:
+                delivery.consumer.expire((delivery,))
+                delivery.consumer.grant(1)
+            else:
+                self._send(delivery, message, match)
+
+    def _release_orphans(self) -> None:
+        """Finish each exchange whose message has gone: received, purged or made a dead letter."""
+        queue = self._subscriptions.queue
+        for number in list(self._unfinished):
+            if queue is None or queue.deleted or not queue.backlog.find(number):
+                self._release(self._unfinished.pop(number))
+        if self._unfinished:
+            timers = self._session.broker.timers
+            self._orphan_check = timers.after(_ORPHAN_CHECK_SECONDS, self._release_orphans)
 
     def _answer_stray_receipt(self, packet_id: int) -> None:
         """One for a message that is about to be sent again must wait for that."""
@@ -173,6 +192,7 @@ class Outbox:
         if packet.qos:
             self._in_flight[packet.packet_id] = delivery
             if packet.qos == 2:
+                self._unfinished.pop(delivery.number, None)
                 self._exchanges.begin(packet.packet_id, delivery.number)
         else:
             consumer.acknowledge((delivery,))
@@ -183,7 +203,7 @@ class Outbox:
         """An identifier follows from the message, so a resend has the same one on any master."""
         if delivery.number in self._unfinished and delivery.queue is self._subscriptions.queue:
             packet.qos, packet.dup = 2, True
-            packet.packet_id = self._unfinished.pop(delivery.number)
+            packet.packet_id = self._unfinished[delivery.number]
         elif packet.qos:
             packet_id = (delivery.number - 1) % MAX_PACKET_ID + 1
             while packet_id in self._in_flight or packet_id in self._exchanges.numbers:
@@ -201,6 +221,9 @@ class Outbox:
         elif len(aliases) < self._max_aliases:
             packet.properties[Property.TOPIC_ALIAS] = len(aliases) + 1
         data = encode_publish(packet, V5)
+        if len(data) > self._max_size and packet.properties.pop(Property.TOPIC_ALIAS, None):
+            packet.topic = topic
+            data = encode_publish(packet, V5)
         if len(data) > self._max_size:
             raise Refused(f"it exceeds the client's maximum packet size, {self._max_size} bytes")
         if Property.TOPIC_ALIAS in packet.properties:

@@ -2,7 +2,14 @@
 
 from typing import Final
 
-from batonmq.model.errors import BatonError, InvalidClientId, InvalidDestination, NoRoom, NotAllowed
+from batonmq.model.errors import (
+    BatonError,
+    InvalidClientId,
+    InvalidDestination,
+    NoRoom,
+    NotAllowed,
+    Silent,
+)
 from batonmq.protocols.base import Peer
 from batonmq.protocols.mqtt.messages import InvalidPayload
 from batonmq.wire.mqtt.fields import Property
@@ -25,6 +32,7 @@ _REASONS: Final = (
     (InvalidDestination, Reason.INVALID_TOPIC_NAME),
     (InvalidClientId, Reason.INVALID_CLIENT_ID),
     (InvalidPayload, Reason.INVALID_PAYLOAD_FORMAT),
+    (Silent, Reason.KEEP_ALIVE_TIMEOUT),
 )
 # Before version 5. For any other reason, the connection just closes.
 _RETURN_CODES: Final = {

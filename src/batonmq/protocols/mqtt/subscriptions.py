@@ -4,6 +4,7 @@ All unshared subscriptions of a session feed one queue, so a message that matche
 once, in order, at the highest of their QoS levels.
 """
 
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from typing import Final
@@ -123,8 +124,8 @@ class Subscriptions:
         queue = self._open_queue()
         if patterns == queue.topics:
             return  # Feeding makes the broker work out all its routes again.
-        if patterns:
-            queue.rules = self._broker.policies.rules_for(patterns[0])
+        if patterns:  # A resend that was delayed would be overtaken, which MQTT forbids.
+            queue.rules = replace(self._broker.policies.rules_for(patterns[0]), redelivery_delay=0)
         self._broker.destinations.feed(queue, patterns, self._accepts)
 
     def match(self, destination: Destination) -> Match | None:
@@ -169,6 +170,7 @@ class Subscriptions:
             self.queue = (
                 destinations.internal(key) if self._stored else destinations.transient(key, key)
             )
+        self.queue.expires_after_delivery = False
         return self.queue
 
     def _note(self, text: str, value: bytes | None) -> None:
