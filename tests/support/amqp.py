@@ -62,6 +62,10 @@ def payload_of(value):
     return encode_composite(Header(durable=True)) + section(VALUE, encode(value))
 
 
+def request_payload(request):
+    return section(VALUE, encode_composite(request))
+
+
 def sections_of(payload):
     decoder, at, found = Decoder(payload), 0, {}
     while at < len(payload):
@@ -188,7 +192,7 @@ class RawClient:
         self.write(p.Disposition(p.RECEIVER, message.id, None, settled, state))
 
     def request(self, coordinator, request):
-        return self.send(coordinator, section(VALUE, encode_composite(request)))
+        return self.send(coordinator, request_payload(request))
 
     def browse(self, address):
         """The values of all that a queue holds."""

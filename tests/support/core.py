@@ -90,13 +90,20 @@ class Core:
         broker = self.broker
         self.commit()
         while broker.dirty or broker.reads.waiting:
-            broker.reads.finish([self._read(*span) for span in broker.reads.start(self._end)])
+            self.finish_reads()
             self.commit()
 
-    def advance(self, seconds):
+    def finish_reads(self):
+        reads = self.broker.reads
+        reads.finish([self._read(*span) for span in reads.start(self._end)])
+
+    def tick(self, seconds):
         self.now = self.broker.now = self.now + int(seconds * 1000)
         self.broker.timers.uptime += seconds
         self.broker.tick()
+
+    def advance(self, seconds):
+        self.tick(seconds)
         self.settle()
 
     def holds(self, queue):

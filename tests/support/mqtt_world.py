@@ -2,57 +2,37 @@
 
 from batonmq.config.listeners import parse_listener
 from batonmq.core.access import ANONYMOUS
-from batonmq.core.broker import Broker
-from batonmq.core.log import Log
-from batonmq.core.state import State
 from batonmq.model.errors import BatonError, ProtocolError
-from batonmq.model.position import BATCH_HEADER_SIZE, ORIGIN
 from batonmq.protocols.mqtt.handler import MqttHandler
-from batonmq.wire.mqtt.packets import (
-    V5,
-)
+from batonmq.wire.mqtt.packets import V5
 from batonmq.wire.mqtt.reader import PacketReader
 from batonmq.wire.mqtt.writer import encode
+from tests.support.core import Core
 
 
-class World:
+class World(Core):
     """A master whose uncommitted work, and every connection, a crash throws away."""
 
-    def __init__(self, config):
-        self.config = config
-        self.batches, self.end, self.epoch, self.now, self.peers = [], ORIGIN, 0, 1000, []
-        self.take_over()
+    def __init__(self, **settings):
+        self.peers = []
+        super().__init__(**settings)
 
     def take_over(self):
-        state = State()
-        for position, payload in self.batches:
-            state.apply_batch(payload, position)
         for peer in self.peers:
             peer.reading = False
-        self.epoch, self.peers = self.epoch + 1, []
-        log = Log(state, self.end, 1 << 30)
-        self.broker = Broker(self.config, log, "group", self.epoch, self.now)
+        self.peers = []
+        super().take_over()
         MqttHandler.master_began(self.broker)
 
-    def commit(self):
-        broker = self.broker
-        self.now = broker.now = self.now + 250
-        broker.timers.uptime += 0.25
-        broker.tick()
-        broker.reads.finish([self._read(*span) for span in broker.reads.start(self.end)])
-        broker.run()
-        if broker.log.size:
-            position, _, payload = broker.log.cut()
-            self.batches.append((position, payload))
-            self.end = broker.log.end
+    def turn(self):
+        """A quarter of a second and one commit, so that a crash can come between any two."""
+        self.tick(0.25)
+        self.finish_reads()
+        self.commit()
         for peer in self.peers:
             peer.released.feed(b"".join(peer.held))
             peer.held = []
         self.peers = [peer for peer in self.peers if peer.reading]
-
-    def _read(self, position, size):
-        start, payload = next(each for each in reversed(self.batches) if each[0] < position)
-        return payload[position - start - BATCH_HEADER_SIZE :][:size]
 
 
 class Peer:

@@ -3,12 +3,11 @@
 import pytest
 
 from batonmq.wire.amqp import performatives as p
-from batonmq.wire.amqp.composite import encode_composite
 from batonmq.wire.amqp.encoder import encode
 from batonmq.wire.amqp.frames import encode_frame
 from batonmq.wire.amqp.sections import VALUE, section
 from batonmq.wire.amqp.types import Symbol
-from tests.support.amqp import RawClient, in_transaction, payload_of
+from tests.support.amqp import RawClient, in_transaction, payload_of, request_payload
 from tests.support.brokers import Group
 
 ROLLBACK = "amqp:transaction:rollback"
@@ -30,10 +29,6 @@ def client(broker):
 def declare(client):
     coordinator = client.sender(p.Coordinator())
     return coordinator, client.request(coordinator, p.Declare()).txn_id
-
-
-def request(body):
-    return section(VALUE, encode_composite(body))
 
 
 def test_an_acceptance_whose_link_has_gone_fails_the_commit(client):
@@ -62,7 +57,7 @@ def test_a_delivery_belongs_to_one_transaction(client):
 @pytest.mark.parametrize(
     ("target", "payload", "condition"),
     [
-        (p.Coordinator(), request(p.Discharge(b"none")), "amqp:transaction:unknown-id"),
+        (p.Coordinator(), request_payload(p.Discharge(b"none")), "amqp:transaction:unknown-id"),
         (p.Target(), section(VALUE, encode("to nowhere")), "amqp:not-found"),
     ],
     ids=["coordinator", "producer"],
@@ -81,7 +76,7 @@ def test_a_sender_that_cannot_be_rejected_is_detached(client, target, payload, c
 
 
 def test_a_presettled_declare_is_refused(client):
-    client.transfer(client.sender(p.Coordinator()), request(p.Declare()), settled=True)
+    client.transfer(client.sender(p.Coordinator()), request_payload(p.Declare()), settled=True)
     assert client.pending(p.Detach) == 1
     assert "unsettled" in client.expect(p.Detach).error.description
 

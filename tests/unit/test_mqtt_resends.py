@@ -2,7 +2,7 @@
 
 import pytest
 
-from batonmq.config.schema import Config, Policy
+from batonmq.config.schema import Policy
 from batonmq.core.records import Cause
 from batonmq.model.message import Message
 from batonmq.wire.mqtt.fields import Property
@@ -32,7 +32,7 @@ def publish(world, payload, qos, **named):
 
 def wait(world, seconds):
     for _ in range(4 * seconds):
-        world.commit()
+        world.turn()
 
 
 def heard(world, peer):
@@ -50,7 +50,7 @@ def dead_letters(world):
 @pytest.mark.parametrize("takeover", [False, True])
 @pytest.mark.parametrize("qos", [1, 2])
 def test_a_message_expires_only_until_it_is_first_sent(qos, takeover):
-    world = World(Config())
+    world = World()
     device = subscribed(world, receive_maximum=1)
     publish(world, b"sent", qos, message_expiry=5)
     publish(world, b"unsent", qos, message_expiry=5)
@@ -63,7 +63,7 @@ def test_a_message_expires_only_until_it_is_first_sent(qos, takeover):
 
 
 def test_a_resend_that_waits_behind_its_message_group_does_not_expire():
-    world = World(Config())
+    world = World()
     device, broker = subscribed(world), world.broker
     for body in (b"1", b"2"):
         message = Message("topic://t", body, persistent=True, expires=world.now + 5000, group="g")
@@ -79,7 +79,7 @@ def test_a_resend_that_waits_behind_its_message_group_does_not_expire():
 
 
 def test_a_message_that_expires_while_it_waits_for_the_window_is_not_sent():
-    world = World(Config())
+    world = World()
     device = subscribed(world, receive_maximum=1)
     publish(world, b"first", 2)
     publish(world, b"stale", 2, message_expiry=5)
@@ -95,7 +95,7 @@ def test_a_message_that_expires_while_it_waits_for_the_window_is_not_sent():
 @pytest.mark.parametrize("fate", ["too large", "purged", "delivery limit"])
 def test_an_exchange_is_finished_even_if_its_message_cannot_be_sent_again(fate):
     limit = 1 if fate == "delivery limit" else 0
-    world = World(Config(policy=(Policy(destination="topic://>", max_deliveries=limit),)))
+    world = World(policy=(Policy(destination="topic://>", max_deliveries=limit),))
     device = subscribed(world)
     publish(world, bytes(500), 2)
     [first] = heard(world, device)
@@ -110,7 +110,7 @@ def test_an_exchange_is_finished_even_if_its_message_cannot_be_sent_again(fate):
 
 
 def test_a_redelivery_delay_does_not_reorder_resends():
-    world = World(Config(policy=(Policy(destination="topic://>", redelivery_delay=1),)))
+    world = World(policy=(Policy(destination="topic://>", redelivery_delay=1),))
     device = subscribed(world)
     for payload in (b"1", b"2", b"3"):
         publish(world, payload, 1)
@@ -119,7 +119,7 @@ def test_a_redelivery_delay_does_not_reorder_resends():
 
 
 def test_a_message_that_fits_only_without_an_alias_goes_without_one():
-    world, plain = World(Config()), Publish("t", bytes(100), 1, packet_id=1)
+    world, plain = World(), Publish("t", bytes(100), 1, packet_id=1)
     size = len(encode(plain, V5))
     device = subscribed(world, topic_alias_maximum=5, maximum_packet_size=size)
     for payload in (plain.payload, b"", plain.payload, b""):

@@ -5,7 +5,7 @@ from collections import deque
 
 import pytest
 
-from batonmq.config.schema import Config, Policy
+from batonmq.config.schema import Policy
 from batonmq.wire.mqtt.packets import (
     V5,
     Ack,
@@ -21,7 +21,7 @@ from batonmq.wire.mqtt.packets import (
 from tests.support.mqtt import properties
 from tests.support.mqtt_world import Peer, World
 
-CONFIG = Config(policy=(Policy(destination="topic://>", max_deliveries=0),))
+POLICY = (Policy(destination="topic://>", max_deliveries=0),)
 TOPICS = ["a", "a/b", "$x", "", "a/#"]
 FILTERS = ["a", "a/#", "+/b", "$share/g/a/#", "$share/g/a", "a/#/"]
 
@@ -102,10 +102,10 @@ def any_packet(rng, peer):
 
 @pytest.mark.parametrize("seed", range(8))
 def test_qos_2_is_exactly_once_and_in_order_whatever_is_lost(seed):
-    rng, world = random.Random(seed), World(CONFIG)
+    rng, world = random.Random(seed), World(policy=POLICY)
     publisher, subscriber = devices = Device(world, "publisher"), Device(world, "subscriber")
     subscriber.peer.send(Subscribe(1, [Filter("ledger", 2)]))
-    world.commit()
+    world.turn()
     sent = [b"%d" % n for n in range(60)]
     publisher.to_send += sent
     for _ in range(20_000):
@@ -117,7 +117,7 @@ def test_qos_2_is_exactly_once_and_in_order_whatever_is_lost(seed):
         elif chance < 0.04:
             rng.choice(devices).peer.close()
         elif chance < 0.25:
-            world.commit()
+            world.turn()
         else:
             rng.choice(devices).step()
     assert subscriber.got == sent and not publisher.unfinished
@@ -125,13 +125,13 @@ def test_qos_2_is_exactly_once_and_in_order_whatever_is_lost(seed):
 
 @pytest.mark.parametrize("seed", range(8))
 def test_unruly_clients_break_nothing_and_leave_nothing_behind(seed, caplog):
-    rng, world = random.Random(seed), World(CONFIG)
+    rng, world = random.Random(seed), World(policy=POLICY)
     for _ in range(2500):
         chance, peers = rng.random(), [peer for peer in world.peers if peer.reading]
         if chance < 0.005:
             world.take_over()
         elif chance < 0.2:
-            world.commit()
+            world.turn()
         elif chance < 0.24 or not peers:
             Peer(world, any_connect(rng))
         else:
@@ -140,7 +140,7 @@ def test_unruly_clients_break_nothing_and_leave_nothing_behind(seed, caplog):
     for peer in world.peers:
         peer.close()
     for _ in range(4 * 100):  # Every session, will and grace period runs out.
-        world.commit()
+        world.turn()
     tables = {table for table, notes in world.broker.state.notes.items() if notes}
     assert {table for table in tables if table.startswith("mqtt.")} <= {"mqtt.retained"}
     assert set(world.broker.destinations.queues) <= {"mqtt-retained://", "queue://ActiveMQ.DLQ"}
